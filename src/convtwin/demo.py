@@ -1,0 +1,80 @@
+"""The demo: train a twin in PyTorch, move it to Keras, then move it the usual, wrong way."""
+
+import keras
+import numpy as np
+import torch
+from rich.console import Console
+from rich.table import Column, Table
+
+import convtwin
+from convtwin.models.data import small_digits
+from convtwin.models.keras_twins import mnist_cnn
+from convtwin.models.torch_training import predict, train_epochs
+from convtwin.models.torch_twins import MnistCNN
+from convtwin.progress import announce, track
+
+EPOCHS = 6
+
+
+def run_demo(seed: int) -> None:
+    """Run the three steps and print what each one measures."""
+    say = Console(highlight=False).print
+    train, held_out = small_digits(seed)
+
+    say(f"[bold]1. Train the MNIST CNN in PyTorch[/] on {len(train.labels):,} handwritten digits")
+    torch.manual_seed(seed)
+    torch_model = MnistCNN()
+    losses = list(track(train_epochs(torch_model, train, EPOCHS), "Training", EPOCHS))
+    torch_logits = predict(torch_model, held_out)
+    say(f"The loss fell from {losses[0]:.2f} to {losses[-1]:.2f} in {EPOCHS} epochs.")
+    say(
+        f"PyTorch accuracy: [green]{held_out.accuracy(torch_logits):.1%}[/]"
+        f" on {len(held_out.labels)} held-out digits"
+    )
+
+    def show_port(keras_model: keras.Model, label: str, colour: str) -> None:
+        logits = keras.ops.convert_to_numpy(keras_model(held_out.nhwc))
+        say(
+            f"{label} accuracy: [{colour}]{held_out.accuracy(logits):.1%}[/]"
+            f" (logits differ from PyTorch's by up to {np.abs(logits - torch_logits).max():.2g})"
+        )
+
+    say("\n[bold]2. Move the weights to its Keras twin[/] with convtwin.transfer")
+    announce("Pairing and checking the layers...")
+    keras_model = mnist_cnn()
+    report = convtwin.transfer(torch_model, keras_model, torch.from_numpy(held_out.nchw[:8]))
+    table = Table(
+        "PyTorch",
+        "Keras",
+        "Kind",
+        Column("Accumulated", justify="right"),
+        Column("Same input", justify="right"),
+        caption="Errors are relative to each layer's largest value.",
+    )
+    for row in report.layers:
+        table.add_row(row.a, row.b, row.kind, f"{row.error:.1e}", f"{row.same_input_error:.1e}")
+    say(table)
+    show_port(keras_model, "Keras", "green")
+
+    say("\n[bold]3. Move them with the usual script[/], which transposes kernels and matrices")
+    naive_model = mnist_cnn()
+    transpose_by_hand(torch_model, naive_model)
+    show_port(naive_model, "Hand-ported", "red")
+    say(
+        "Every shape fits and nothing raises. But PyTorch flattens the feature map as\n"
+        "(channel, row, column) and Keras as (row, column, channel), so the first dense\n"
+        "layer gets its inputs shuffled. convtwin reorders that layer's weights."
+    )
+
+
+def transpose_by_hand(source: MnistCNN, target: keras.Model) -> None:
+    """The porting script that most people write first. It forgets the order of the flatten."""
+    weights = []
+    for tensor in source.state_dict().values():
+        if tensor.ndim == 4:
+            weights.append(tensor.permute(2, 3, 1, 0).numpy())  # OIHW to HWIO
+        elif tensor.ndim == 2:
+            weights.append(tensor.T.numpy())
+        elif tensor.ndim == 1:  # leaves out BatchNorm's step counter, which Keras lacks
+            weights.append(tensor.numpy())
+    target.set_weights(weights)
