@@ -15,6 +15,6 @@ def test_the_demo_ports_the_twin_and_shows_the_usual_script_failing(tmp_path):
     assert accuracy["Hand-ported"] < 50
 
     for layer in ["conv1", "bn1", "conv2", "bn2", "fc1", "fc2"]:
-        row = next(line for line in result.stdout.splitlines() if layer in line)
+        row = next(line for line in result.stdout.splitlines() if layer in line.split())
         accumulated, same_input = map(float, re.findall(r"\d\.\de[-+]\d+", row))
         assert max(accumulated, same_input) < 1e-4

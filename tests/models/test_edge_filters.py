@@ -4,6 +4,7 @@ import torch
 from scipy import signal
 from sklearn.datasets import load_sample_image
 
+from convtwin.backends import reference
 from convtwin.models.keras_twins import edge_filter
 from convtwin.models.torch_twins import EdgeFilter
 
@@ -35,6 +36,10 @@ def with_scipy(image, direction):
     return signal.correlate(image, kernel, mode="valid", method="direct")
 
 
+def with_the_reference(image, direction):
+    return reference.correlate(image[None, None], [[KERNELS[direction]]])[0, 0]
+
+
 def with_torch(image, direction):
     return EdgeFilter(direction)(torch.from_numpy(image)[None, None]).numpy()[0, 0]
 
@@ -44,7 +49,7 @@ def with_keras(image, direction):
 
 
 @pytest.mark.parametrize("direction", KERNELS)
-@pytest.mark.parametrize("find_edges", [with_scipy, with_torch, with_keras])
+@pytest.mark.parametrize("find_edges", [with_scipy, with_the_reference, with_torch, with_keras])
 def test_the_map_is_exactly_that_of_a_plain_loop(image, find_edges, direction):
     expected = with_a_loop(image, direction)
     assert expected.any()
