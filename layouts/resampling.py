@@ -1,6 +1,6 @@
 """Each framework's resize along one axis, as a matrix or as indices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, get_args
 
@@ -18,8 +18,6 @@ Method = Literal[
     "lanczos3",
     "lanczos5",
     "area",  # TensorFlow's; torch's "area" is adaptive average pooling
-    "gaussian",
-    "mitchellcubic",
 ]
 NEAREST = ("nearest", "nearest_exact")
 
@@ -30,9 +28,12 @@ _CUBIC_TABLE_STEPS = 1024
 
 
 def indices(
-    size: int, output: int, method: Method, scale: float | None = None
+    size: int, output: int, method: Method, scale: float | None = None, *, shortcut: bool = True
 ) -> NDArray[np.int64]:
     """The input cell that each output cell copies, for the two nearest methods.
+
+    With `shortcut`, "nearest" ignores a `scale` that keeps or doubles the size. torch does that
+    for some shapes only: see `takes_shortcut`.
 
     >>> indices(8, 4, "nearest"), indices(8, 4, "nearest_exact")
     (array([0, 2, 4, 6]), array([1, 3, 5, 7]))
@@ -40,10 +41,20 @@ def indices(
     _check(size, output, method, scale)
     if method not in NEAREST:
         raise LayoutError(f"Resizing by {method!r} mixes cells: use `matrix`, not `indices`.")
+    if shortcut and method == "nearest" and output in (size, 2 * size):
+        scale = None
     # Both frameworks work in float32, and exact arithmetic would sometimes pick another cell.
     cells = np.arange(output, dtype=np.float32) + np.float32(0 if method == "nearest" else 0.5)
     positions = cells * np.float32(_step(size, output, scale))
     return np.minimum(positions.astype(np.int64), size - 1)
+
+
+def takes_shortcut(output: Sequence[int]) -> bool:
+    """Whether torch, on the CPU and in its default memory format, has `indices`' shortcut.
+
+    `output` holds all the spatial sizes of the result.
+    """
+    return len(output) == 2 and sum(output) <= 128
 
 
 def matrix(
@@ -67,7 +78,7 @@ def matrix(
         raise LayoutError(f"align_corners goes with 'linear' and 'cubic', not with {method!r}.")
     if method in NEAREST:
         return _one_hot(size, indices(size, output, method, scale))
-    if size == output and (method == "linear" or (method == "cubic" and antialias)):
+    if size == output and (method in ("linear", "lanczos3") or (method == "cubic" and antialias)):
         return np.eye(size)  # torch copies such an axis, whatever the scale.
 
     step = _step(size, output, scale)
@@ -75,12 +86,16 @@ def matrix(
         step = (size - 1) / (output - 1) if output > 1 else 0.0
     if method == "area":
         return _overlaps(size, output, step)
-    if method in ("linear", "cubic") and not antialias:
-        cells = np.arange(output, dtype=np.float64)
-        positions = cells * step if align_corners else (cells + 0.5) * step - 0.5
-        kernel = _triangle if method == "linear" else partial(_keys, a=-0.75)
-        return _repeating_edges(size, positions, kernel)
-    return _dropping_edges(size, output, method, step, antialias)
+    cells = np.arange(output, dtype=np.float64)
+    centres = (cells + 0.5) * step - 0.5
+    if antialias:
+        return _dropping_edges(size, centres, _KERNELS[method], width=max(step, 1))
+    if method in ("linear", "cubic"):
+        kernel = _triangle if method == "linear" else partial(_cubic, a=-0.75)
+        return _repeating_edges(size, cells * step if align_corners else centres, kernel)
+    if method == "keras_cubic":
+        centres = _tabled_positions(output, step)
+    return _dropping_edges(size, centres, _KERNELS[method], width=1)
 
 
 def _check(size: int, output: int, method: Method, scale: float | None) -> None:
@@ -115,25 +130,15 @@ def _repeating_edges(size: int, positions: Floats, kernel: Kernel) -> Floats:
     return weights
 
 
-def _dropping_edges(size: int, output: int, method: Method, step: float, antialias: bool) -> Floats:
+def _dropping_edges(size: int, positions: Floats, kernel: Kernel, width: float) -> Floats:
     """Taps that fall outside are dropped, and the rest scaled to sum to 1."""
-    centres: NDArray[np.floating] = np.arange(output) + 0.5
-    cells: NDArray[np.floating] = np.arange(size)[:, None] + 0.5
-    width = max(step, 1.0) if antialias else 1.0
-    if method == "keras_cubic" and not antialias:
-        # TensorFlow looks its weights up in a table, by a float32 position.
-        positions = centres.astype(np.float32) * np.float32(step) - np.float32(0.5)
-        whole = np.floor(positions).astype(np.float64)
-        fraction = np.rint((positions - whole) * _CUBIC_TABLE_STEPS) / _CUBIC_TABLE_STEPS
-        distances = cells - 0.5 - whole - fraction
-    elif method == "gaussian":
-        # This kernel ends in a jump, so TensorFlow's float32 rounding decides which taps count.
-        rounded = np.float32(1) / np.float32(1 / step)
-        inverse = np.float32(1) / max(rounded, np.float32(1)) if antialias else np.float32(1)
-        distances = (cells.astype(np.float32) - centres.astype(np.float32) * rounded) * inverse
-    else:
-        distances = (cells - centres * step) / width
-    return _normalised(_KERNELS[method](np.abs(distances).astype(np.float64)))
+    return _normalised(kernel(np.abs(np.arange(size)[:, None] - positions) / width))
+
+
+def _tabled_positions(output: int, step: float) -> Floats:
+    """TensorFlow's plain cubic looks its weights up in a table, by a float32 position."""
+    positions = (np.arange(output, dtype=np.float32) + 0.5) * np.float32(step) - 0.5
+    return np.rint(positions.astype(np.float64) * _CUBIC_TABLE_STEPS) / _CUBIC_TABLE_STEPS
 
 
 def _normalised(weights: Floats) -> Floats:
@@ -144,33 +149,20 @@ def _triangle(distance: Floats) -> Floats:
     return np.maximum(1 - distance, 0)
 
 
-def _two_cubics(distance: Floats, near: list[float], far: list[float]) -> Floats:
-    pieces = [np.polyval(near, distance), np.polyval(far, distance)]
-    return np.select([distance < 1, distance < 2], pieces)
-
-
-def _keys(distance: Floats, a: float) -> Floats:
-    return _two_cubics(distance, [a + 2, -a - 3, 0, 1], [a, -5 * a, 8 * a, -4 * a])
-
-
-def _mitchell(distance: Floats) -> Floats:
-    return _two_cubics(distance, [7 / 6, -2, 0, 8 / 9], [-7 / 18, 2, -10 / 3, 16 / 9])
+def _cubic(distance: Floats, a: float) -> Floats:
+    near = np.polyval([a + 2, -a - 3, 0, 1], distance)
+    far = np.polyval([a, -5 * a, 8 * a, -4 * a], distance)
+    return np.select([distance < 1, distance < 2], [near, far])
 
 
 def _lanczos(distance: Floats, radius: int) -> Floats:
     return np.where(distance < radius, np.sinc(distance) * np.sinc(distance / radius), 0)
 
 
-def _gaussian(distance: Floats) -> Floats:
-    return np.where(distance < 1.5, np.exp(-2 * distance**2), 0)
-
-
 _KERNELS: dict[Method, Kernel] = {
     "linear": _triangle,
-    "cubic": partial(_keys, a=-0.5),  # With antialiasing, torch's cubic is Keras's.
-    "keras_cubic": partial(_keys, a=-0.5),
+    "cubic": partial(_cubic, a=-0.5),  # With antialiasing, torch's cubic is Keras's.
+    "keras_cubic": partial(_cubic, a=-0.5),
     "lanczos3": partial(_lanczos, radius=3),
     "lanczos5": partial(_lanczos, radius=5),
-    "gaussian": _gaussian,
-    "mitchellcubic": _mitchell,
 }
