@@ -117,9 +117,14 @@ def _one_hot(size: int, cells: NDArray[np.int64]) -> Floats:
 
 
 def _overlaps(size: int, output: int, step: float) -> Floats:
-    edges = np.arange(output + 1) * step
-    covered = np.clip(edges - np.arange(size)[:, None], 0, 1)
-    return _normalised(np.diff(covered))
+    """The share of each output cell that each input cell covers."""
+    # TensorFlow rounds the edges to float32, and gives any overhang to the last cell.
+    edges = np.arange(output + 1, dtype=np.float32) * np.float32(step)
+    offsets = edges - np.arange(size)[:, None]
+    covered_from_here_on = np.diff(np.maximum(offsets, 0))
+    shares = -np.diff(covered_from_here_on, axis=0, append=0) / step
+    within_one_cell = (offsets[:, :-1] > 0) & (offsets[:, 1:] < 1)
+    return np.where(within_one_cell, 1, shares)
 
 
 def _repeating_edges(size: int, positions: Floats, kernel: Kernel) -> Floats:
@@ -132,17 +137,14 @@ def _repeating_edges(size: int, positions: Floats, kernel: Kernel) -> Floats:
 
 def _dropping_edges(size: int, positions: Floats, kernel: Kernel, width: float) -> Floats:
     """Taps that fall outside are dropped, and the rest scaled to sum to 1."""
-    return _normalised(kernel(np.abs(np.arange(size)[:, None] - positions) / width))
+    weights = kernel(np.abs(np.arange(size)[:, None] - positions) / width)
+    return weights / weights.sum(axis=0)
 
 
 def _tabled_positions(output: int, step: float) -> Floats:
     """TensorFlow's plain cubic looks its weights up in a table, by a float32 position."""
     positions = (np.arange(output, dtype=np.float32) + 0.5) * np.float32(step) - 0.5
     return np.rint(positions.astype(np.float64) * _CUBIC_TABLE_STEPS) / _CUBIC_TABLE_STEPS
-
-
-def _normalised(weights: Floats) -> Floats:
-    return np.divide(weights, weights.sum(axis=0))
 
 
 def _triangle(distance: Floats) -> Floats:

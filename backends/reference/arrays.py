@@ -1,7 +1,7 @@
 """The reference's one number type, and two ways to shape it."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from convtwin.layouts.errors import LayoutError
 
 Floats = NDArray[np.float64]
-T = TypeVar("T")
 
 
 def floats(x: ArrayLike) -> Floats:
@@ -32,7 +31,7 @@ def along(values: ArrayLike, axes: Sequence[int], x: Floats) -> Floats:
     return values.reshape([size if axis in covered else 1 for axis, size in enumerate(x.shape)])
 
 
-def per_axis(value: T | Sequence[T], x: Floats) -> tuple[T, ...]:
+def per_axis(value: object, x: Floats) -> tuple[Any, ...]:
     """One value for each spatial axis of the feature map `x`."""
     rank = x.ndim - 2
     values = tuple(value) if isinstance(value, tuple | list) else (value,) * rank

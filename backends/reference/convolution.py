@@ -4,8 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -129,17 +128,17 @@ def _filter(
 
 
 def _by_scipy(x: Floats, kernel: Floats, windows: list[Window], groups: int, flip: bool) -> Floats:
-    apply: Callable[[Floats, Floats], Floats] = partial(
-        signal.convolve if flip else signal.correlate, mode="valid", method="direct"
-    )
+    apply: Callable[..., Any] = signal.convolve if flip else signal.correlate
     kernel = _spread(kernel, [window.dilation for window in windows])
+    if flip:
+        kernel = kernel[:, ::-1]  # SciPy flips every axis, and channels must keep their order.
     # A filter is as deep as its group, so "valid" leaves one channel: the sum over them all.
     maps = [
-        apply(images, one_filter[None])
+        apply(images, one_filter[None], mode="valid", method="direct")
         for images, filters in zip(np.split(x, groups, 1), np.split(kernel, groups), strict=True)
         for one_filter in filters
     ]
-    return np.concatenate(maps, axis=1)[..., *every([window.stride for window in windows])]
+    return np.concatenate(maps, axis=1)[every([window.stride for window in windows])]
 
 
 def _by_matmul(x: Floats, kernel: Floats, windows: list[Window], groups: int, flip: bool) -> Floats:
@@ -162,7 +161,7 @@ _ENGINES = {"scipy": _by_scipy, "matmul": _by_matmul}
 def _spread(x: Floats, steps: Sequence[int]) -> Floats:
     """Put zeros between the cells, so that they stand `steps` apart."""
     spread = np.zeros((*x.shape[:2], *map(geometry.extent, x.shape[2:], steps)))
-    spread[..., *every(steps)] = x
+    spread[every(steps)] = x
     return spread
 
 

@@ -117,7 +117,7 @@ def _spatial(op: ops.Spatial, x: Array, weights: list[Array]) -> Array:
 def _general(op: ops.Op, x: Array, rest: list[Array], shape: tuple[int, ...]) -> Any:
     match op:
         case ops.BatchNorm():
-            stored = op.tracked and not op.forced
+            stored = op.tracked and (op.frozen or not op.forced)
             weights = _optional(rest, op.scale, op.shift, stored, stored)
             return norms.batch_norm(x, *weights, axis=op.axis, epsilon=op.epsilon)
         case ops.LayerNorm():
@@ -163,14 +163,12 @@ def _general(op: ops.Op, x: Array, rest: list[Array], shape: tuple[int, ...]) ->
 
 
 def _elementwise(op: ops.Elementwise, operands: list[Array]) -> Any:
-    x = operands[0]
-    if op.function in ("relu", "relu6") and x.dtype.kind in "iu":
-        return ELEMENTWISE[op.function](x).astype(x.dtype)
-    # NumPy would take the root or logarithm of a narrow integer in float16.
-    y = ELEMENTWISE[op.function](*operands, *op.parameters)
+    function = ELEMENTWISE[op.function]
+    y = function(*operands, *op.parameters)
     if y.dtype in (np.float16, np.float32):
-        return ELEMENTWISE[op.function](*map(np.float64, operands), *op.parameters)
-    return y
+        # NumPy takes the root or logarithm of a narrow integer in a narrow float.
+        return function(*map(np.float64, operands), *op.parameters)
+    return y.astype(operands[0].dtype, copy=False) if op.function in ("relu", "relu6") else y
 
 
 def _cast(x: Array, dtype: str) -> Array:
@@ -180,7 +178,8 @@ def _cast(x: Array, dtype: str) -> Array:
 
 def _recurrent(op: ops.Recurrent, x: Array, inputs: Iterator[Array]) -> list[Array]:
     weights = [list(islice(inputs, op.weights)) for _ in range(op.directions)]
-    sequences, last_states = [], []
+    sequences = []
+    last_states: list[Array] = []
     for direction, own in enumerate(weights):
         zeros = np.zeros((len(x), own[1].shape[1]))
         states = list(islice(inputs, op.states)) if op.initial else [zeros] * op.states

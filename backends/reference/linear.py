@@ -42,7 +42,7 @@ def attention(
         mask = np.asarray(mask)
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + floats(mask)
     if causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(scores.shape[-2], scores.shape[-1]), scores, -np.inf)
     blind = np.isneginf(scores).all(-1, keepdims=True)
     shares = np.where(blind, 0, softmax(np.where(blind, 0, scores)))
     y = (shares @ value).swapaxes(-2, -3)

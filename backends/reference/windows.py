@@ -52,8 +52,9 @@ def slide(padded: Floats, windows: Sequence[Window]) -> Floats:
     for axis, window in enumerate(windows, start=2):
         view = sliding_window_view(view, geometry.extent(window.kernel, window.dilation), axis)
     steps = [window.stride for window in windows] + [window.dilation for window in windows]
-    return view[..., *every(steps)]
+    return view[every(steps)]
 
 
 def every(steps: Sequence[int]) -> tuple[slice, ...]:
-    return tuple(slice(None, None, step) for step in steps)
+    """The index that takes these steps along the axes after batch and channels."""
+    return tuple(slice(None, None, step) for step in (1, 1, *steps))
