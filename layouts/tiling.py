@@ -25,6 +25,11 @@ def transposed_copy(x: Array, order: Sequence[int]) -> Array:
     return result
 
 
+def contiguous(x: Array) -> Array:
+    """`x` itself if it is in C order, else such a copy."""
+    return x if x.flags.c_contiguous else transposed_copy(x, range(x.ndim))
+
+
 def _copy_on_two_threads(source: Array, target: Array) -> None:
     first, second = _halves(source, target)
     # NumPy releases the interpreter's lock while it copies.

@@ -25,6 +25,11 @@ _KERAS_NORM_NAMES = {
 }
 
 
+def kernel_order_to_torch(rank: int) -> tuple[int, ...]:
+    """The transposition that `conv_to_torch` and `transposed_to_torch` apply."""
+    return (rank - 1, rank - 2, *range(rank - 2))
+
+
 def conv_to_keras(weight: Tensor) -> Tensor:
     """(O, I/groups, *k) to (*k, I/groups, O).
 

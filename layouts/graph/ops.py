@@ -110,7 +110,7 @@ class BatchNorm(Op):
     """Inputs: x, gamma if `scale`, beta if `shift`, then mean and variance if `tracked`.
 
     `momentum` is the share of the new batch, as in PyTorch. With `forced`, the batch's own
-    statistics are used at inference too.
+    statistics are used at inference too; with `frozen`, the stored ones are used in training too.
     """
 
     axis: int
@@ -120,6 +120,7 @@ class BatchNorm(Op):
     shift: bool = True
     tracked: bool = True
     forced: bool = False
+    frozen: bool = False
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,6 @@ class Recurrent(Op):
     activation: str = "tanh"
     gate_activation: str = "sigmoid"
     reset_after: bool = True
-    dropout: float = 0.0
 
     @property
     def directions(self) -> int:

@@ -1,0 +1,35 @@
+"""What the verbs need from a framework."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from convtwin.layouts.graph.core import Value
+from convtwin.layouts.graph.trace import Trace
+
+# Sees each value that a port computes, and may return the array to go on with in its place.
+Tap = Callable[[Value, np.ndarray], np.ndarray | None]
+
+
+class Source(Protocol):
+    """A model to read, with its example as a flat list of arrays."""
+
+    framework: str
+    example: list[np.ndarray]
+    open_axes: list[tuple[int, ...]]  # beside the batch, what the model itself leaves free
+
+    def trace(self, inputs: Sequence[np.ndarray], keep_tensors: bool = False) -> Trace:
+        """Run once, changing nothing. Raises `ExampleError` if the model rejects the inputs."""
+
+
+class Written(Protocol):
+    """A port: its source text, and the model that the text builds."""
+
+    model: Any
+    source: str
+
+    def run(self, inputs: Sequence[np.ndarray], tap: Tap | None = None) -> list[np.ndarray]: ...
+
+    def save_weights(self, folder: Path) -> None: ...

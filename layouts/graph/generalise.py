@@ -1,0 +1,176 @@
+"""Merge traces at several input sizes into one graph, in which the sizes that moved are free.
+
+Nothing is guessed from a single run: a size, an option or a constant is fixed only if it was the
+same in every trace. What moved and cannot be expressed becomes `Opaque`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from convtwin.layouts.graph import ops, shapes
+from convtwin.layouts.graph.core import (
+    Free,
+    Graph,
+    Node,
+    Site,
+    Unsupported,
+    Value,
+    Weight,
+    constant,
+    is_fixed,
+    sample,
+    size_of,
+)
+
+FOLLOWS_SIZE = "depends on the size of the input in a way that stock layers cannot express"
+FOLLOWS_VALUES = (
+    "uses a tensor that changed between runs but that no traced operation made "
+    "(random numbers, input sizes, or NumPy, TorchScript or other outside code)"
+)
+
+
+def first_difference(a: Graph, b: Graph) -> Site | None:
+    """Where two traces take different paths, if they do."""
+
+    def outline(graph: Graph) -> list[Any]:
+        values = [port.value for port in graph.inputs]
+        values += [value for node in graph.nodes for value in node.outputs]
+        numbers = {value: number for number, value in enumerate(values)}
+
+        def wiring(inputs: Sequence[Value]) -> list[Any]:
+            return [(numbers.get(v), v.rank, getattr(v, "name", "")) for v in inputs]
+
+        steps = [(type(n.op), wiring(n.inputs), [v.rank for v in n.outputs]) for n in graph.nodes]
+        return [*steps, (graph.output_tree, wiring([port.value for port in graph.outputs]))]
+
+    for position, (left, right) in enumerate(zip(outline(a), outline(b), strict=False)):
+        if left != right:
+            candidates = [*a.nodes[position : position + 1], *b.nodes[position : position + 1]]
+            return candidates[0].site if candidates else Site()
+    return None
+
+
+def generalise(graphs: Sequence[Graph]) -> Graph:
+    """One graph from traces that took the same path."""
+    first = graphs[0]
+    merged: dict[Value, Value] = {}
+    nodes: list[Node] = []
+
+    def merge(values: Sequence[Value], site: Site) -> Value:
+        if values[0] not in merged:
+            shape = tuple(map(size_of, zip(*(value.shape for value in values), strict=True)))
+            value = values[0]
+            if not isinstance(value, Weight):
+                value = replace(value, shape=shape)
+            elif value.is_constant and (node := _moving_constant(values, shape, site)):
+                nodes.append(node)
+                value = node.output
+            merged[values[0]] = value
+        return merged[values[0]]
+
+    def merge_ports(side: str) -> tuple[Any, ...]:
+        columns = zip(*(getattr(graph, side) for graph in graphs), strict=True)
+        return tuple(replace(c[0], value=merge([p.value for p in c], Site())) for c in columns)
+
+    inputs = merge_ports("inputs")
+    for column in zip(*(graph.nodes for graph in graphs), strict=True):
+        site = column[0].site
+        operands = [merge(v, site) for v in zip(*(n.inputs for n in column), strict=True)]
+        results = [merge(v, site) for v in zip(*(n.outputs for n in column), strict=True)]
+        try:
+            op = _merge_ops([node.op for node in column])
+        except Unsupported as why:
+            op = ops.Opaque(type(column[0].op).__name__, str(why))
+        nodes.append(Node(op, tuple(operands), tuple(results), site))
+    outputs = merge_ports("outputs")
+    return replace(first, nodes=tuple(nodes), inputs=inputs, outputs=outputs)
+
+
+def _moving_constant(values: Sequence[Any], shape: tuple[Any, ...], site: Site) -> Node | None:
+    """None if the constant is the same in each trace; otherwise the node that makes it."""
+    arrays = [value.read() for value in values]
+    result = Value(shape, values[0].dtype, live=False)
+    core = arrays[0][tuple(slice(1 if isinstance(n, Free) else None) for n in shape)]
+    if not all(np.all((array == core) | ((array != array) & (core != core))) for array in arrays):
+        return Node(ops.Opaque("This step", FOLLOWS_VALUES), (), (result,), site)
+    if is_fixed(shape):
+        return None
+    for axis in range(core.ndim):
+        if np.all(core == core.take([0], axis)):
+            core = core.take([0], axis)
+    return Node(ops.Expand(), (constant(core),), (result,), site)
+
+
+def _merge_ops(column: Sequence[ops.Op]) -> ops.Op:
+    first = column[0]
+    if isinstance(first, ops.Opaque) or all(op == first for op in column):
+        return first
+    names = [field.name for field in fields(first)]
+    return replace(first, **{n: _merge_options([getattr(op, n) for op in column]) for n in names})
+
+
+def _merge_options(options: Sequence[Any]) -> Any:
+    if all(option == options[0] for option in options):
+        return options[0]
+    if all(type(option) is int for option in options):
+        return size_of(options)
+    if all(isinstance(option, tuple) and len(option) == len(options[0]) for option in options):
+        return tuple(map(_merge_options, zip(*options, strict=True)))
+    raise Unsupported(FOLLOWS_SIZE)
+
+
+def has_free_options(op: ops.Op) -> bool:
+    def holds_free(option: Any) -> bool:
+        return any(map(holds_free, option)) if isinstance(option, tuple) else type(option) is Free
+
+    return holds_free(tuple(vars(op).values()))
+
+
+def settle(node: Node) -> Node:
+    """The node with options that follow the input size restated so that they do not."""
+    op, x = node.op, node.inputs[0] if node.inputs else node.output
+    if not has_free_options(op):
+        return node
+    match op:
+        case ops.Slice():
+            bounds = zip(op.bounds, x.shape, strict=True)
+            op = ops.Slice(tuple((_from_end(a, n), _from_end(b, n), s) for (a, b, s), n in bounds))
+        case ops.Conv() | ops.Pool() if _is_same(node, op):
+            op = replace(op, padding="same")
+        case ops.Resize(size=tuple() as size):
+            before = shapes.space(op, x)
+            scale = tuple(int(o) // int(n) for o, n in zip(size, before, strict=True))
+            if size == tuple(n * s for n, s in zip(before, scale, strict=True)):
+                op = replace(op, size=None, scale=tuple(map(float, scale)))
+    if isinstance(op, ops.Pool) and has_free_options(op) and _is_global(op, x):
+        axes = shapes.space_axes(op.channels_last, x.rank)
+        op = ops.Reduce("max" if op.kind == "max" else "mean", axes, keepdims=True)
+    if has_free_options(op):
+        op = ops.Opaque(type(op).__name__, FOLLOWS_SIZE)
+    return replace(node, op=op)
+
+
+def _is_global(op: ops.Pool, x: Value) -> bool:
+    return op.kernel == shapes.space(op, x) and op.padding == ((0, 0),) * len(op.kernel)
+
+
+def _from_end(bound: Any, size: Any) -> Any:
+    if not isinstance(bound, Free):
+        return bound
+    gap = size_of(end - sample(size, i) for i, end in enumerate(bound.samples))
+    return bound if isinstance(gap, Free) else min(gap, 0) or None
+
+
+def _is_same(node: Node, op: ops.Conv | ops.Pool) -> bool:
+    sizes = shapes.space(op, node.inputs[0])
+    traces = max((len(n.samples) for n in sizes if isinstance(n, Free)), default=0)
+    if op.padding == "same" or not is_fixed((*shapes.kernel_size(op, node.inputs), *op.stride)):
+        return False
+    return bool(traces) and all(
+        shapes.same_padding(op, node.inputs, tuple(sample(n, i) for n in sizes))
+        == tuple((sample(before, i), sample(after, i)) for before, after in op.padding)
+        for i in range(traces)
+    )
