@@ -1,0 +1,117 @@
+"""Everything that reaches into Keras's private attributes."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+from keras.src.backend.common import global_state
+from keras.src.backend.common.masking import get_keras_mask
+from keras.src.models.functional import Functional
+
+__all__ = ["Functional"]
+
+
+def node_of(tensor: Any) -> Any:
+    """The call that made a symbolic tensor."""
+    operation, position, _ = tensor._keras_history
+    return operation._inbound_nodes[position]
+
+
+def nodes_behind(outputs: Any, is_known: Callable[[Any], bool]) -> Iterator[Any]:
+    """The calls that lead to these symbolic tensors, a branch at a time, without recursion.
+
+    The caller makes each call's outputs known before it asks for the next.
+    """
+    stack = [x for x in reversed(keras.tree.flatten(outputs)) if isinstance(x, keras.KerasTensor)]
+    while stack:
+        if is_known(stack[-1]):
+            stack.pop()
+            continue
+        node = node_of(stack[-1])
+        if node.is_input:
+            raise ValueError(f"The input {stack[-1].name!r} is not one of the model's inputs.")
+        if missing := [x for x in node.input_tensors if not is_known(x)]:
+            stack.extend(reversed(missing))
+        else:
+            yield node
+
+
+def functional_of(model: Any) -> Any:
+    """The graph of a built Sequential or functional model, or None."""
+    if isinstance(model, keras.Sequential):
+        return model._functional
+    return model if isinstance(model, Functional) else None
+
+
+def input_structure(functional: Any) -> Any:
+    return functional._inputs_struct
+
+
+def output_structure(functional: Any) -> Any:
+    return functional._outputs_struct
+
+
+def built_for(layer: Any) -> Any:
+    """The shape of the first argument that the layer was built with, or None."""
+    return next(iter((layer._build_shapes_dict or {}).values()), None)
+
+
+def takes_training(operation: Any) -> bool:
+    return bool(getattr(operation, "_call_has_training_arg", False))
+
+
+def has_mask(tensor: Any) -> bool:
+    return get_keras_mask(tensor) is not None
+
+
+def all_layers(layer: Any) -> list[Any]:
+    return list(layer._flatten_layers())
+
+
+@functools.cache
+def bookkeeping() -> set[str]:
+    """The attributes in which Keras itself keeps track of a layer's parts."""
+    graph = {"_operations", "_operations_by_depth", "_functional"}
+    tensorflow = {
+        "_self_unconditional_checkpoint_dependencies",
+        "_self_unconditional_dependency_names",
+    }
+    return {*vars(keras.Layer(name="plain")), *graph, *tensorflow}
+
+
+def attention_parts(layer: Any) -> tuple[list[Any], float, Any]:
+    """The query, key, value and output projections, the dropout rate and the attended axes."""
+    projections = [layer._query_dense, layer._key_dense, layer._value_dense, layer._output_dense]
+    return projections, layer._dropout_layer.rate, getattr(layer, "_attention_axes", None)
+
+
+@contextmanager
+def calls_forgotten(model: Any) -> Iterator[None]:
+    """Symbolic calls leave records on each layer, which would alter how the model is saved."""
+    records = [
+        r for layer in all_layers(model) for r in (layer._inbound_nodes, layer._outbound_nodes)
+    ]
+    lengths = list(map(len, records))
+    try:
+        yield
+    finally:
+        for record, length in zip(records, lengths, strict=True):
+            if len(record) > length:
+                del record[length:]
+
+
+@contextmanager
+def created_with(values: Callable[[], dict[int, Callable[[], Any]]]) -> Iterator[None]:
+    """Variables made inside start from `values()[id(variable)]()`, not from random numbers."""
+    with keras.StatelessScope(initialize_variables=False):
+        yield
+    pending = global_state.get_global_attribute("uninitialized_variables") or []
+    global_state.set_global_attribute("uninitialized_variables", [])
+    known = values()
+    for variable in pending:
+        if read := known.get(id(variable)):
+            variable._initializer = lambda *_, read=read, **__: read()
+        if variable._value is None:
+            variable._deferred_initialize()

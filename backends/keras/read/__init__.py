@@ -1,0 +1,6 @@
+"""Read a model by walking its calls. Each family of layers registers its readers on import."""
+
+from convtwin.backends.keras.read import arithmetic, dense, sequences, shaping, windows
+from convtwin.backends.keras.read.source import KerasSource
+
+__all__ = ["KerasSource", "arithmetic", "dense", "sequences", "shaping", "windows"]

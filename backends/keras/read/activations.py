@@ -1,0 +1,54 @@
+"""Keras's activation functions, by name."""
+
+from typing import Any
+
+import keras
+
+from convtwin.layouts.graph import algebra, ops
+from convtwin.layouts.graph.builder import Builder
+from convtwin.layouts.graph.core import Unsupported, Value
+
+_SAME_NAME = """
+    relu relu6 sigmoid tanh silu mish gelu selu softplus softsign log_sigmoid hard_sigmoid
+    tanh_shrink
+"""
+# The graph's function, then the parameters that Keras defaults to.
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    **{name: (name,) for name in _SAME_NAME.split()},
+    "linear": ("identity",),
+    "exponential": ("exp",),
+    "hard_silu": ("hard_swish",),
+    "leaky_relu": ("leaky_relu", 0.2),
+    "elu": ("elu", 1.0),
+    "celu": ("celu", 1.0),
+    "hard_tanh": ("clip", -1.0, 1.0),
+    "hard_shrink": ("hard_shrink", 0.5),
+    "soft_shrink": ("soft_shrink", 0.5),
+}
+
+
+def stock_name(function: Any) -> str | None:
+    name = getattr(function, "__name__", "")
+    return name if getattr(keras.activations, name, None) is function else None
+
+
+def plain_function(function: Any) -> str:
+    """The graph's name for an activation without parameters."""
+    name, *parameters = _FUNCTIONS.get(stock_name(function) or "", ("", None))
+    if parameters:
+        raise Unsupported(f"is not supported with the activation {function!r}")
+    return str(name)
+
+
+def activate(b: Builder, function: Any, x: Value) -> Value:
+    name = "linear" if function is None else stock_name(function)
+    if name == "linear":
+        return x
+    if name in ("softmax", "log_softmax"):
+        return b.add(ops.Along(name, x.rank - 1), x)  # type: ignore[arg-type]
+    if name == "glu":
+        return algebra.gated(b, x, -1)
+    if name not in _FUNCTIONS:
+        raise Unsupported(f"is not supported with the activation {function!r}")
+    kind, *parameters = _FUNCTIONS[name]
+    return b.apply(kind, x, parameters=tuple(parameters))

@@ -1,0 +1,100 @@
+"""The tables of readers: from a stock layer or operation to the nodes that say the same."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+
+from convtwin.layouts.graph.core import Unsupported, Value, Weight, constant
+from convtwin.layouts.graph.trace import Recorder
+
+Reader = TypeVar("Reader", bound=Callable[..., Any])
+
+_LAYERS: dict[str, Callable[..., Any]] = {}
+_OPERATIONS: dict[str, Callable[..., Any]] = {}
+# A subclass that defines only these computes what its parent computes.
+_HARMLESS = {"__init__", "build", "get_config", "from_config", "compute_output_shape"}
+
+
+class Context(Recorder):
+    """The builder that readers get."""
+
+    training: bool | None = None  # as fixed when the model was built; None follows the caller
+    shapes: list[tuple[int, ...]]  # of what the call returned
+
+    def weight(self, variable: Any) -> Weight:
+        if not isinstance(variable, keras.Variable):
+            raise Unsupported("computes its weights, as with LoRA or quantization")
+        return self.once(
+            id(variable),
+            lambda: Weight(
+                tuple(variable.shape),
+                variable.dtype,
+                read=lambda: np.asarray(variable.numpy()),
+                write=variable.assign,
+                name=variable.path,
+                trainable=variable.trainable,
+            ),
+        )
+
+    def optional(self, variable: Any) -> Weight | None:
+        return None if variable is None else self.weight(variable)
+
+    def operand(self, given: Any) -> Any:
+        """A variable as a weight and an array as a constant. Anything else stays as it is."""
+        if isinstance(given, keras.Variable):
+            return self.weight(given)
+        if isinstance(given, np.ndarray) or keras.ops.is_tensor(given):
+            return constant(keras.ops.convert_to_numpy(given))
+        return given.item() if isinstance(given, np.generic) else given
+
+    def number(self, given: Any) -> Any:
+        """An option that may have been given as a constant tensor."""
+        if isinstance(given, Weight) and given.is_constant:
+            return given.read().tolist()
+        if isinstance(given, Value):
+            raise Unsupported("takes an option from a computed value")
+        given = self.operand(given)
+        if isinstance(given, tuple | list):
+            return [self.number(part) for part in given]
+        return self.number(given) if isinstance(given, Value) else given
+
+
+def _registering(table: dict[str, Any], names: str) -> Callable[[Reader], Reader]:
+    def decorate(reader: Reader) -> Reader:
+        for name in names.split():
+            if table.setdefault(name, reader) is not reader:
+                raise ValueError(f"{name} has two readers.")
+        return reader
+
+    return decorate
+
+
+def reads_layer(names: str) -> Callable[[Reader], Reader]:
+    """Names leave out the rank: `Conv` stands for Conv1D to Conv3D."""
+    return _registering(_LAYERS, names)
+
+
+def reads_op(names: str) -> Callable[[Reader], Reader]:
+    return _registering(_OPERATIONS, names)
+
+
+def stock_class(operation: Any) -> Any:
+    """The class of Keras's own that the operation behaves as, or None."""
+    for kind in type(operation).__mro__:
+        if kind.__module__.startswith("keras."):
+            return kind
+        if any(
+            callable(v) and name not in _HARMLESS and hasattr(super(kind, operation), name)
+            for name, v in vars(kind).items()
+        ):
+            return None
+    return None
+
+
+def reader_for(operation: Any) -> Callable[..., Any] | None:
+    kind = stock_class(operation)
+    table = _LAYERS if isinstance(operation, keras.Layer) else _OPERATIONS
+    return kind and table.get(re.sub(r"[123]D", "", kind.__name__))

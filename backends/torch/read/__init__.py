@@ -1,0 +1,6 @@
+"""Read a module by running it. Each family of functions registers its readers on import."""
+
+from convtwin.backends.torch.read import arithmetic, norms, sequences, shaping, windows
+from convtwin.backends.torch.read.source import TorchSource
+
+__all__ = ["TorchSource", "arithmetic", "norms", "sequences", "shaping", "windows"]

@@ -1,0 +1,65 @@
+"""Run a module as at inference, and leave it and the process as they were."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import nn
+
+
+@contextmanager
+def at_inference(root: nn.Module) -> Iterator[None]:
+    with ExitStack() as stack:
+        for module in root.modules():
+            stack.enter_context(_attributes_restored(module))
+            # Not `eval()`: a module may override it to change its weights.
+            module.training = False
+        for buffer in root.buffers():
+            stack.callback(_restore, buffer, buffer.clone())
+        for parameter in root.parameters():
+            stack.callback(setattr, parameter, "data", parameter.data)
+        devices = {p.device.index for p in root.parameters() if p.is_cuda}
+        stack.enter_context(torch.random.fork_rng(sorted(devices)))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        for device in ("cpu", "cuda") if devices else ("cpu",):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        if devices:
+            stack.enter_context(_full_precision())
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+def _restore(tensor: torch.Tensor, saved: torch.Tensor) -> None:
+    if not torch.equal(tensor, saved):
+        tensor.data.copy_(saved)
+
+
+@contextmanager
+def _attributes_restored(module: nn.Module) -> Iterator[None]:
+    """Also the contents of its dicts and lists, where modules cache what they computed."""
+    attributes = dict(vars(module))
+    contents = [
+        (held, held.copy()) for held in attributes.values() if isinstance(held, dict | list)
+    ]
+    try:
+        yield
+    finally:
+        vars(module).clear()
+        vars(module).update(attributes)
+        for held, saved in contents:
+            held.clear()
+            held.update(saved) if isinstance(held, dict) else held.extend(saved)
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """TF32 keeps ten bits, and would make a right port look wrong."""
+    backends = torch.backends
+    with ExitStack() as stack:
+        for flags in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):  # type: ignore[attr-defined]
+            stack.callback(setattr, flags, "fp32_precision", flags.fp32_precision)
+            flags.fp32_precision = "ieee"
+        yield
