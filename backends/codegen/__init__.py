@@ -1,0 +1,1 @@
+"""Writing Python source: expressions, names, and repeated blocks written once."""

@@ -1,0 +1,6 @@
+"""Write a graph as Keras source. Each family of operations registers its writers on import."""
+
+from convtwin.backends.keras.write import arithmetic, dense, shaping, windows
+from convtwin.backends.keras.write.port import KerasPort
+
+__all__ = ["KerasPort", "arithmetic", "dense", "shaping", "windows"]

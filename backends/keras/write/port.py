@@ -1,0 +1,107 @@
+"""A Keras port: the written source, run to give the model."""
+
+import operator
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from convtwin.backends.codegen.definitions import TAP
+from convtwin.backends.codegen.syntax import Member
+from convtwin.backends.keras import private
+from convtwin.backends.keras.write.source import WEIGHTS_FILE, KerasSourceFile
+from convtwin.backends.keras.write.writer import KerasWriter
+from convtwin.backends.protocols import Tap
+from convtwin.layouts.graph import trees
+from convtwin.layouts.graph.core import Graph, Value
+from convtwin.layouts.tiling import contiguous
+
+
+class KerasPort:
+    def __init__(self, graph: Graph) -> None:
+        writer = KerasWriter(graph)
+        flat = writer.write()
+        self._graph = graph
+        self._file = KerasSourceFile(graph, flat)
+        self._members = {m for statement in flat.body for m in statement.find(Member) if m.weights}
+        self._values: dict[int, Value | None] = {}
+        statements = iter(flat.body)
+
+        def tap(result: Any) -> Any:
+            symbols = keras.tree.flatten(result)
+            for symbol, target in zip(symbols, next(statements).targets, strict=True):
+                self._values[id(symbol)] = target.value
+            self._symbols += symbols
+            return result
+
+        self._symbols: list[Any] = []  # held, so that their ids stay their own
+        namespace: dict[str, Any] = {TAP: tap, "__file__": "model.py"}
+        exec(compile(self._file.text(taps=True), "model.py", "exec"), namespace)
+        with _default_settings(), private.created_with(self._initial_values):
+            self.model = namespace["build"]()
+
+    @cached_property
+    def source(self) -> str:
+        return self._file.text()
+
+    def _initial_values(self) -> dict[int, Any]:
+        layers = {layer.name: layer for layer in self.model.layers}
+        return {
+            id(operator.attrgetter(slot)(layers[member.full_name])): (
+                lambda weight=weight: contiguous(weight.read())
+            )
+            for member in self._members
+            for slot, weight in member.weights.items()
+        }
+
+    def run(self, inputs: Sequence[np.ndarray], tap: Tap | None = None) -> list[np.ndarray]:
+        tensors = list(map(keras.ops.convert_to_tensor, inputs))
+        with keras.StatelessScope():
+            if tap is not None:
+                outputs = self._run_tapped(tensors, tap)
+            elif isinstance(tree := self._graph.input_tree, dict):
+                outputs = self.model(trees.map_leaves(tensors.__getitem__, tree))
+            else:
+                outputs = self.model(tensors if tensors[1:] else tensors[0])
+        return list(map(keras.ops.convert_to_numpy, trees.leaves(outputs)))
+
+    def _run_tapped(self, inputs: list[Any], tap: Tap) -> Any:
+        structure = private.output_structure(self.model)
+        known = dict(
+            zip(map(id, trees.leaves(private.input_structure(self.model))), inputs, strict=True)
+        )
+        for node in private.nodes_behind(structure, lambda symbol: id(symbol) in known):
+            args, kwargs = node.arguments.fill_in(known)
+            results = keras.tree.flatten(node.operation(*args, **kwargs))
+            for symbol, tensor in zip(node.outputs, results, strict=True):
+                if value := self._values.get(id(symbol)):
+                    forced = tap(value, keras.ops.convert_to_numpy(tensor))
+                    if forced is not None:
+                        tensor = keras.ops.convert_to_tensor(contiguous(forced), tensor.dtype)
+                known[id(symbol)] = tensor
+        return keras.tree.map_structure(lambda symbol: known[id(symbol)], structure)
+
+    def save_weights(self, folder: Path) -> None:
+        self.model.save_weights(folder / WEIGHTS_FILE)
+
+
+@contextmanager
+def _default_settings() -> Iterator[None]:
+    """The source leaves Keras's defaults out, and Keras draws its seeds from `random`."""
+    config = keras.config
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        for read, write, default in (
+            (config.image_data_format, config.set_image_data_format, "channels_last"),
+            (config.floatx, config.set_floatx, "float32"),
+            (config.dtype_policy, config.set_dtype_policy, "float32"),
+        ):
+            if getattr(read(), "name", read()) != default:
+                stack.callback(write, read())
+                write(default)
+        yield

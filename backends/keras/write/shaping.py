@@ -1,0 +1,93 @@
+"""Operations that move, pick or copy cells without changing them."""
+
+from typing import Any
+
+from convtwin.backends.codegen.syntax import Call, Expression, Group, Literal, option
+from convtwin.backends.codegen.writer import compact, subscript, unit_axes
+from convtwin.backends.keras.write.windows import zero_pad
+from convtwin.backends.keras.write.writer import KerasWriter
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.core import Free, Value
+
+
+@KerasWriter.writes(ops.Reshape)
+def _reshape(w: KerasWriter, op: ops.Reshape, x: Value) -> Any:
+    y, after = w.tensor(x), w.y.shape
+    if w.is_batched and len(after) == 2 and x.rank > 2:
+        return w.reshape(y, x.shape, after, layer=True)
+    if (axes := unit_axes(x.shape, after)) is not None:
+        return Call("ops.squeeze", y, axis=compact(axes))
+    if (axes := unit_axes(after, x.shape)) is not None:
+        return Call("ops.expand_dims", y, axis=compact(axes))
+    core = [size for size in x.shape if size != 1]
+    if core == [size for size in after if size != 1] and sum(isinstance(n, Free) for n in core) > 2:
+        y = w.step(Call("ops.squeeze", y, axis=compact(unit_axes(x.shape, core) or ())))
+        return Call("ops.expand_dims", y, axis=compact(unit_axes(after, core) or ()))
+    return w.reshape(y, x.shape, after, layer=w.is_batched)
+
+
+@KerasWriter.writes(ops.Transpose)
+def _transpose(w: KerasWriter, op: ops.Transpose, x: Value) -> Any:
+    if w.is_batched and op.order[0] == 0:
+        return Call(w.layer("Permute", Literal(op.order[1:], "order")), w.tensor(x))
+    return Call("ops.transpose", w.tensor(x), Literal(op.order, "order"))
+
+
+@KerasWriter.writes(ops.Expand)
+def _expand(w: KerasWriter, op: ops.Expand, x: Value) -> Any:
+    y: Expression = w.tensor(x)
+    counts = []
+    for axis, (before, after) in enumerate(zip(x.shape, w.y.shape, strict=True)):
+        count = 1 if before == after else after
+        if isinstance(count, Free):
+            other, other_axis, count = w.sized_like(count)
+            y = Call("repeat_like", w.step(y), axis, other, other_axis)
+        counts.append(count)
+    return Call("ops.tile", w.step(y), Literal(tuple(counts), "repeats")) if max(counts) > 1 else y
+
+
+@KerasWriter.writes(ops.Concat)
+def _concat(w: KerasWriter, op: ops.Concat, *parts: Value) -> Any:
+    axis = -1 if op.axis == w.y.rank - 1 else op.axis
+    tensors = [w.tensor(part) for part in parts]
+    if w.is_batched and op.axis:
+        return Call(w.layer("Concatenate", axis=option(axis, -1)), Group("[]", tensors))
+    return w.concatenate(tensors, axis)
+
+
+@KerasWriter.writes(ops.Slice)
+def _slice(w: KerasWriter, op: ops.Slice, x: Value) -> Any:
+    return subscript(w.tensor(x), op.bounds)
+
+
+@KerasWriter.writes(ops.Take)
+def _take(w: KerasWriter, op: ops.Take, x: Any, indices: Value) -> Any:
+    if op.axis == 0 and x.rank == 2 and x.is_float and w.holds([x]):
+        sizes = Literal(x.shape[0], "input_dim"), Literal(x.shape[1], "output_dim")
+        return Call(
+            w.layer("Embedding", *sizes, weights={"embeddings": x}, key=x), w.tensor(indices)
+        )
+    given = w.beside(indices) if indices.rank == 1 else w.tensor(indices)
+    return Call("ops.take", w.tensor(x), given, axis=op.axis)
+
+
+@KerasWriter.writes(ops.Roll)
+def _roll(w: KerasWriter, op: ops.Roll, x: Value) -> Any:
+    return Call("ops.roll", w.tensor(x), Literal(op.shifts, "shift"), axis=op.axes)
+
+
+@KerasWriter.writes(ops.Pad)
+def _pad(w: KerasWriter, op: ops.Pad, x: Value) -> Any:
+    y: Expression = w.tensor(x)
+    widths = Literal(op.widths, "padding")
+    if op.mode in ("edge", "wrap"):
+        for axis, pair in enumerate(op.widths):
+            y = Call("pad_from_input", w.step(y), axis, *pair, op.mode) if any(pair) else y
+        return y
+    if op.mode != "constant":
+        return Call("ops.pad", y, widths, mode=op.mode)
+    if op.value:
+        return Call("ops.pad", y, widths, constant_values=op.value)
+    if w.is_batched and 2 < x.rank < 6 and not any(op.widths[0] + op.widths[-1]):
+        return zero_pad(w, y, op.widths[1:-1], role=None)
+    return Call("ops.pad", y, widths)
