@@ -1,0 +1,45 @@
+"""Port, compare and explain CNNs across PyTorch (NCHW) and Keras 3 (NHWC).
+
+Importing this loads no framework, nor even NumPy: each name is imported when it is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from convtwin import layouts
+    from convtwin.backends.rewrites import register
+    from convtwin.layouts.errors import ConvtwinError, ExampleError, MismatchError, UnsupportedError
+    from convtwin.porting.verbs import to_keras, to_torch, write_source
+
+_HOMES = {
+    "backends.rewrites": ("register",),
+    "layouts.errors": ("ConvtwinError", "ExampleError", "MismatchError", "UnsupportedError"),
+    "porting.verbs": ("to_keras", "to_torch", "write_source"),
+}
+_PACKAGES = ("layouts",)
+
+__all__ = [
+    "ConvtwinError",
+    "ExampleError",
+    "MismatchError",
+    "UnsupportedError",
+    "layouts",
+    "register",
+    "to_keras",
+    "to_torch",
+    "write_source",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,83 @@
+"""Trace a model at several input sizes, and merge the traces into one graph."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from convtwin.backends.protocols import Source
+from convtwin.capture import probes
+from convtwin.layouts.errors import ExampleError, UnsupportedError
+from convtwin.layouts.graph import boundary
+from convtwin.layouts.graph.core import Graph, Problem, Site
+from convtwin.layouts.graph.generalise import first_difference, generalise
+from convtwin.layouts.graph.simplify import simplify
+from convtwin.layouts.graph.trace import Trace
+
+
+@dataclass(frozen=True)
+class Capture:
+    source: Source
+    graph: Graph
+    traces: list[Trace]  # the first has its tensors
+    single: Trace | None  # one sample, where that takes another path, as with `squeeze()`
+
+
+def capture(source: Source, dynamic: bool = False, keep_tensors: bool = True) -> Capture:
+    """The batch is free. So are the sizes that `dynamic` or the model itself leaves open."""
+    example = source.example
+    try:
+        first = source.trace(probes.like(example, probes.at_batch(example, 2)), keep_tensors)
+    except ExampleError:
+        source.trace(example)  # if the example itself is at fault, say so
+        first = source.trace(probes.like(example, [x.shape for x in example]), keep_tensors)
+    if first.graph.escapes:
+        return Capture(source, simplify(first.graph), [first], None)
+
+    alone = _first_that_runs(source, [probes.first_samples(example, 1)])
+    batch = len(first.inputs[0])
+    if alone and batch > 1 and first_difference(first.graph, alone.graph) is None:
+        traces, alone = [first, alone], None
+    else:
+        sizes = (probes.at_batch(example, size) for size in (batch + 1, 2 * batch))
+        other = _first_that_runs(source, (probes.like(example, shapes, 1) for shapes in sizes))
+        if other is None:
+            why = (
+                f"runs only at a batch size of {batch}, and a port's is free. "
+                "Look for a fixed size in a view or reshape"
+            )
+            raise UnsupportedError(first.graph.name, [Problem(Site(), "The model", why)])
+        traces = [first, other]
+    if dynamic or any(source.open_axes):
+        traces += _at_other_sizes(source, traces[-1], dynamic)
+    for trace in traces[1:]:
+        if site := first_difference(first.graph, trace.graph):
+            shapes = " and ".join(str(t.inputs[0].shape) for t in (first, trace))
+            why = f"takes different paths for inputs of {shapes}, and a port has only one"
+            raise UnsupportedError(first.graph.name, [Problem(site, "Control flow", why)])
+    return Capture(source, simplify(generalise([trace.graph for trace in traces])), traces, alone)
+
+
+def _first_that_runs(source: Source, candidates: Iterable[probes.Inputs]) -> Trace | None:
+    for inputs in candidates:
+        try:
+            return source.trace(inputs)
+        except ExampleError:
+            continue
+    return None
+
+
+def _at_other_sizes(source: Source, base: Trace, dynamic: bool) -> list[Trace]:
+    graph = base.graph
+    axes: Sequence[Sequence[int]] = [
+        sorted({*stated, *(boundary.size_axes(graph, port.value) if dynamic else ())})
+        for port, stated in zip(graph.inputs, source.open_axes, strict=True)
+    ]
+    groups = probes.other_sizes([x.shape for x in base.inputs], axes) if any(axes) else ()
+    tried = (
+        _first_that_runs(source, (probes.like(source.example, shapes, 2) for shapes in group))
+        for group in groups
+    )
+    traces = [trace for trace in tried if trace]
+    if dynamic and not traces:
+        why = "runs at one input size only, so dynamic=True has nothing to free. Leave it out"
+        raise UnsupportedError(graph.name, [Problem(Site(), "The model", why)])
+    return traces

@@ -1,0 +1,68 @@
+"""How far apart two arrays are, and how much of that rounding can explain."""
+
+import math
+from collections.abc import Iterable
+
+import ml_dtypes
+import numpy as np
+
+from convtwin.layouts.graph import ops, shapes
+from convtwin.layouts.graph.core import Node, permuted
+
+# For one layer on identical input. Some float64 kernels are only as exact as float32.
+_TOLERANCES = {"float64": 1e-6, "float32": 2e-5, "float16": 8e-3, "bfloat16": 5e-2}
+# How many times the effect of rounding its input a layer's own error may be.
+SENSITIVITY = 8
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference, relative to the largest expected value."""
+    if actual.shape != expected.shape:
+        return math.inf
+    wide = np.float64 if np.float64 in (actual.dtype, expected.dtype) else np.float32
+    wide = wide if "float" in expected.dtype.name else np.float64
+    actual, expected = np.asarray(actual, wide), np.asarray(expected, wide)
+    with np.errstate(invalid="ignore", over="ignore"):
+        difference = _largest(actual - expected)
+    if not math.isfinite(difference):
+        finite = np.isfinite(expected)
+        if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+            return math.inf
+        actual, expected = actual[finite], expected[finite]
+        difference = _largest(actual - expected)
+    if not difference:
+        return 0.0
+    scale = _largest(expected)
+    return difference / scale if scale and math.isfinite(difference) else math.inf
+
+
+def _largest(array: np.ndarray) -> float:
+    return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
+
+
+def tolerance(dtypes: Iterable[str]) -> float:
+    """That of the coarsest float among them."""
+    return max((_TOLERANCES[name] for name in dtypes if name in _TOLERANCES), default=2e-5)
+
+
+def growth(node: Node) -> float:
+    """A long sum rounds more: with the square root of its length."""
+    op, x = node.op, node.inputs[0]
+    match op:
+        case ops.Reduce() | ops.LayerNorm():
+            sizes = permuted(x.shape, op.axes)
+        case ops.GroupNorm():
+            sizes = (*shapes.space(op, x), shapes.channels(op, x) // op.groups)
+        case ops.BatchNorm(forced=True):
+            sizes = tuple(size for axis, size in enumerate(x.shape) if axis != op.axis)
+        case _:
+            return 1.0
+    return 1 + math.sqrt(math.prod(map(int, sizes))) / 64
+
+
+def jittered(array: np.ndarray, seed: int = 0) -> np.ndarray:
+    """The array as another order of summing might have rounded it."""
+    if "float" not in array.dtype.name:
+        return array
+    steps = np.random.default_rng(seed).integers(-2, 3, array.shape, np.int8)
+    return np.asarray(array * (1 + steps * ml_dtypes.finfo(array.dtype).eps), array.dtype)

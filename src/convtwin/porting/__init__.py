@@ -1,0 +1,1 @@
+"""Ports: read a model, write its twin, and verify one against the other."""

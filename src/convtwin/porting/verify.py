@@ -1,0 +1,140 @@
+"""Check a port against what its source computed.
+
+On the first trace each layer of the port gets the source's own input to that layer, so its error
+is its own: rounding does not pile up, and a later softmax or zero head hides nothing. On the other
+traces the port is simply called; only if that differs is it taken apart in the same way.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from convtwin.backends.protocols import Written
+from convtwin.capture import rounding
+from convtwin.capture.capture import Capture
+from convtwin.layouts.errors import MismatchError, printable
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.core import Graph, Site, Value
+from convtwin.layouts.graph.trace import Trace
+
+_WHOLE_MODEL = 5  # times one layer's tolerance
+
+
+class Verification:
+    def __init__(self, captured: Capture, graph: Graph, port: Written) -> None:
+        self.captured, self.graph, self.port = captured, graph, port
+        first = captured.traces[0]
+        self.tolerance = rounding.tolerance(
+            {array.dtype.name for array in (*first.tensors.values(), *first.outputs)}
+        )
+        self.random = _random_values(graph)
+
+    def run(self) -> None:
+        first, *others = self.captured.traces
+        self._check_layers(first)
+        worst = 0.0
+        for trace in others:
+            error = self._output_error(trace)
+            if error > _WHOLE_MODEL * self.tolerance:
+                self._check_layers(self.captured.source.trace(trace.inputs, keep_tensors=True))
+            worst = max(worst, error)
+        if single := self.captured.single:
+            error = self._output_error(single, flat=True)
+            if error > 10 * max(_WHOLE_MODEL * self.tolerance, worst):
+                self._fail(single, Site(), "the output for a single sample", error, self.tolerance)
+
+    def _inputs(self, trace: Trace) -> list[np.ndarray]:
+        return [x.transpose(p.order) for x, p in zip(trace.inputs, self.graph.inputs, strict=True)]
+
+    def _output_error(self, trace: Trace, flat: bool = False) -> float:
+        outputs = self.port.run(self._inputs(trace))
+        if len(outputs) != len(trace.outputs):
+            return math.inf
+        errors = [0.0]
+        for port, actual, expected in zip(self.graph.outputs, outputs, trace.outputs, strict=True):
+            actual = actual.transpose(np.argsort(port.order))
+            actual, expected = (x.ravel() if flat else x for x in (actual, expected))
+            errors.append(rounding.relative_error(actual, expected))
+        return max(errors)
+
+    def _forced(
+        self,
+        trace: Trace,
+        see: Callable[[Value, np.ndarray, np.ndarray], None],
+        change: Callable[[np.ndarray], np.ndarray] = lambda array: array,
+    ) -> list[np.ndarray]:
+        """Run the port with each of its values replaced by the source's, once `see` has both."""
+
+        def tap(value: Value, actual: np.ndarray) -> np.ndarray | None:
+            if value.origin is None:
+                return None
+            expected = trace.tensors[value.origin.key].transpose(value.origin.order)
+            see(value, actual, expected)
+            return change(expected)
+
+        return self.port.run(list(map(change, self._inputs(trace))), tap)
+
+    def _check_layers(self, trace: Trace) -> None:
+        suspects: dict[Value, tuple[float, np.ndarray]] = {}
+
+        def allowed(value: Value) -> float:
+            return self.tolerance * rounding.growth(self.graph.producer[value])
+
+        def measure(value: Value, actual: np.ndarray, expected: np.ndarray) -> None:
+            error = rounding.relative_error(actual, expected)
+            if error > self.tolerance and error > allowed(value) and value not in self.random:
+                if actual.shape != expected.shape:
+                    self._fail_at(trace, value, error, allowed(value))
+                if not self._has_broken_input(trace, value):
+                    suspects[value] = (error, actual.copy())
+
+        def excuse(value: Value, moved: np.ndarray, expected: np.ndarray) -> None:
+            """Where cancellation makes a layer sensitive, rounding its input moves it as much."""
+            if value in suspects:
+                error, actual = suspects[value]
+                limit = allowed(value) + rounding.SENSITIVITY * rounding.relative_error(
+                    moved, actual
+                )
+                if error > limit or (math.isinf(error) and np.any(expected)):
+                    self._fail_at(trace, value, error, limit)
+
+        outputs = self._forced(trace, measure)
+        if suspects:
+            self._forced(trace, excuse, rounding.jittered)
+        for port, actual, expected in zip(self.graph.outputs, outputs, trace.outputs, strict=True):
+            error = rounding.relative_error(actual, expected.transpose(port.order))
+            if error > _WHOLE_MODEL * self.tolerance and port.value not in self.random:
+                self._fail(trace, Site(), f"the output {port.name!r}", error, self.tolerance)
+
+    def _has_broken_input(self, trace: Trace, value: Value) -> bool:
+        """The frameworks differ on NaN, which the probe itself may have caused."""
+        origins = [operand.origin for operand in self.graph.producer[value].inputs]
+        return any(np.isnan(trace.tensors[origin.key]).any() for origin in origins if origin)
+
+    def _fail_at(self, trace: Trace, value: Value, error: float, limit: float) -> None:
+        node = self.graph.producer[value]
+        self._fail(trace, node.site, f"its {type(node.op).__name__}", error, limit)
+
+    def _fail(self, trace: Trace, site: Site, what: str, error: float, limit: float) -> None:
+        amount = (
+            "in shape, or by NaN" if math.isinf(error) else f"by {error:.1e} of the largest value"
+        )
+        lines = [
+            f"{self.graph.name} was not ported: at {site}, {what} differs from "
+            f"{self.captured.source.framework}'s {amount} (rounding explains {limit:.0e}), "
+            f"for an input of {trace.inputs[0].shape}.",
+            "Cause: this step does something that its operations do not show.",
+            "Fix: restate it with convtwin.register, or check the rewrite that is registered.",
+        ]
+        raise MismatchError("\n".join(map(printable, lines)), None)
+
+
+def _random_values(graph: Graph) -> set[Value]:
+    """What forced dropout makes random, up to where the source's own values take over."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        forced = isinstance(node.op, ops.Dropout) and node.op.forced
+        if forced or any(value in found and value.origin is None for value in node.inputs):
+            found.update(node.outputs)
+    return found
