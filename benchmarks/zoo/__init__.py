@@ -1,0 +1,1 @@
+"""Port whole model zoos, and write their support tables."""
