@@ -9,25 +9,37 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from convtwin import layouts
     from convtwin.backends.rewrites import register
+    from convtwin.diagnosis.verbs import compare
     from convtwin.layouts.errors import ConvtwinError, ExampleError, MismatchError, UnsupportedError
     from convtwin.porting.verbs import to_keras, to_torch, write_source
+    from convtwin.reports.model import Cause, Finding, Report
+    from convtwin.transferring.verbs import AmbiguousPairingError, transfer
 
 _HOMES = {
     "backends.rewrites": ("register",),
     "layouts.errors": ("ConvtwinError", "ExampleError", "MismatchError", "UnsupportedError"),
     "porting.verbs": ("to_keras", "to_torch", "write_source"),
+    "diagnosis.verbs": ("compare",),
+    "reports.model": ("Cause", "Finding", "Report"),
+    "transferring.verbs": ("AmbiguousPairingError", "transfer"),
 }
 _PACKAGES = ("layouts",)
 
 __all__ = [
+    "AmbiguousPairingError",
+    "Cause",
     "ConvtwinError",
     "ExampleError",
+    "Finding",
     "MismatchError",
+    "Report",
     "UnsupportedError",
+    "compare",
     "layouts",
     "register",
     "to_keras",
     "to_torch",
+    "transfer",
     "write_source",
 ]
 

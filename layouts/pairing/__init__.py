@@ -1,0 +1,1 @@
+"""Which weighted layer of one graph is which of another."""

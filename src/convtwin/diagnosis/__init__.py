@@ -1,0 +1,1 @@
+"""Find where two models differ, confirm why, and say what to change."""

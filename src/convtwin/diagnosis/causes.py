@@ -1,0 +1,96 @@
+"""The name of the fault that an edit undoes."""
+
+from convtwin.diagnosis import misplaced
+from convtwin.diagnosis.alignment import ORDER, WHOLE_STEP, Link
+from convtwin.diagnosis.steps import ARRANGEMENT, POINTWISE, Step, aspect_of
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.indexing import WHOLE
+from convtwin.reports.model import Cause
+
+_BY_ASPECT = {
+    "stride": Cause.STRIDE,
+    "dilation": Cause.STRIDE,
+    "padding": Cause.PADDING,
+    "count_padding": Cause.POOL_DIVISOR,
+    "epsilon": Cause.NORM_EPSILON,
+    "forced": Cause.TRAINING_MODE,
+    "activation": Cause.ACTIVATION,
+    "axis": Cause.WRONG_AXIS,
+    "blocks_first": Cause.SHUFFLE_ORDER,
+    "reset_after": Cause.GATE_ORDER,
+}
+_AFFINE = {"add", "subtract", "multiply", "divide", "negative"}
+
+
+def cause_of(link: Link, aspect: str) -> Cause:
+    x, y = link.step_a, link.step_b
+    steps = [step for step in (x, y) if step]
+    kind = steps[0].family
+    if aspect == ORDER:
+        if kind is not ops.Concat:
+            return Cause.STRUCTURE
+        picked = all(child.step_a and child.step_a.family is ops.Slice for child in link.children)
+        return (
+            Cause.CHANNEL_ORDER
+            if picked and misplaced.is_first_layer(steps[0])
+            else Cause.CONCAT_ORDER
+        )
+    as_a_whole = aspect == WHOLE_STEP or kind in (ops.Slice, ops.Take) or aspect == "function"
+    if as_a_whole or not (x and y):
+        # Sigmoid against another activation is that; against none, it is probabilities.
+        causes = {_of_step(step) for step in steps}
+        ranked = (Cause.ACTIVATION, Cause.SHUFFLE_ORDER, Cause.STRUCTURE, *Cause)
+        return next(cause for cause in ranked if cause in causes)
+    if aspect == "sampling":
+        return Cause.RESIZE if kind is ops.Resize else Cause.STRUCTURE
+    if aspect == "fill":
+        return Cause.POOL_PAD_VALUE if kind is ops.Pool else Cause.PADDING
+    if aspect == "matrix":
+        return misplaced.explain_matrix(x, y)
+    if aspect in ("bias", "weights") or aspect.startswith("operand"):
+        names = [name for name in x.settings if aspect_of(name) == aspect]
+        return misplaced.explain_vectors(x, y, names)
+    return _BY_ASPECT.get(aspect, Cause.STRUCTURE)
+
+
+def _of_step(step: Step) -> Cause:
+    """For a step that the other side lacks, or does in another way."""
+    op = step.op
+    if step.family == POINTWISE or getattr(op, "function", "") == "prelu":
+        return _of_pointwise(step)
+    if step.family == ARRANGEMENT:
+        ranks = [node.output.rank for node in step.nodes]
+        if max(ranks) > 4 and step.inputs[0].rank == step.output.rank == 4:
+            return Cause.SHUFFLE_ORDER
+        flattens = step.inputs[0].rank != step.output.rank
+        return Cause.FLATTEN_ORDER if flattens else Cause.WRONG_AXIS
+    match op:
+        case ops.Along(function="softmax" | "log_softmax"):
+            return Cause.EXTRA_SOFTMAX
+        case ops.Pad():
+            return Cause.PADDING
+        case ops.Resize():
+            return Cause.RESIZE
+        case ops.PixelShuffle():
+            return Cause.SHUFFLE_ORDER
+        case ops.Take(axis=1) | ops.Slice(bounds=(_, (None, None, -1), *_)):
+            first = misplaced.is_first_layer(step)
+            return Cause.CHANNEL_ORDER if first else Cause.SHUFFLE_ORDER
+        case ops.Slice(bounds=bounds) if bounds[:2] == (WHOLE, WHOLE):
+            steps = {bound[2] for bound in bounds}
+            return (
+                Cause.STRUCTURE
+                if min(steps) < 0
+                else Cause.STRIDE
+                if max(steps) > 1
+                else Cause.PADDING
+            )
+    return Cause.STRUCTURE
+
+
+def _of_pointwise(step: Step) -> Cause:
+    functions = {node.op.function for node in step.nodes if isinstance(node.op, ops.Elementwise)}
+    if functions <= _AFFINE:
+        return Cause.INPUT_SCALE if misplaced.is_first_layer(step) else Cause.STRUCTURE
+    is_last = step.output in step.side.graph.results
+    return Cause.EXTRA_SOFTMAX if functions == {"sigmoid"} and is_last else Cause.ACTIVATION

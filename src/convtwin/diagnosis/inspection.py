@@ -1,0 +1,81 @@
+"""What one model, or one pair of layers, shows without any edit being tried."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convtwin.capture import rounding
+from convtwin.diagnosis.sides import NotComputable, Side
+from convtwin.layouts import geometry
+from convtwin.layouts.graph import ops, shapes
+from convtwin.layouts.graph.core import Node
+
+
+def first_non_finite(side: Side) -> Iterator[tuple[Node, str]]:
+    """Where NaN or infinity starts. An infinity that is padding or a mask is used up, and fine."""
+    if all(np.isfinite(array).all() for array in side.trace.outputs):
+        suspects = [a for a in side.trace.tensors.values() if np.isnan(a.sum(dtype=np.float64))]
+        if not any(np.isnan(array).any() for array in suspects):
+            return
+    tainted = set()
+    for node in (node for node in side.graph.nodes if node.output.live):
+        inherited = any(value in tainted for value in node.inputs)
+        try:
+            array = None if inherited else side.tensor(node.output)
+        except NotComputable:
+            continue
+        masks = isinstance(node.op, ops.Pad) or getattr(node.op, "function", "") == "where"
+        if array is not None and not masks and not np.isfinite(array).all():
+            has_nan = bool(np.isnan(array).any())
+            if has_nan or array.max() == np.inf or node.output in side.graph.results:
+                yield node, "NaN" if has_nan else "infinity"
+                inherited = True
+        tainted.update(node.outputs if inherited else ())
+
+
+def forced_dropout(side: Side) -> list[Node]:
+    return [n for n in side.graph.nodes if isinstance(n.op, ops.Dropout) and n.op.forced]
+
+
+def first_misread(side: Side, tolerance: float) -> Node | None:
+    """The first step whose recorded result is not what its operations give."""
+
+    def jittered(value: object) -> np.ndarray | None:
+        found = side.recorded(value)  # type: ignore[arg-type]
+        return None if found is None else rounding.jittered(found)
+
+    for node in side.graph.nodes:
+        real = side.recorded(node.output)
+        if real is None or not node.output.live:
+            continue
+        try:
+            exact = side.compute(node.output, side.recorded)
+            error = rounding.relative_error(real, exact) - tolerance * rounding.growth(node)
+            if error > 0:
+                moved = rounding.relative_error(side.compute(node.output, jittered), exact)
+                if error > rounding.SENSITIVITY * moved:
+                    return node
+        except NotComputable:
+            continue
+    return None
+
+
+def differ_at_other_sizes(x: Node, y: Node) -> bool:
+    """Two windows that agree on this input, such as `same` and padding=1 at stride 2 on odd sizes."""
+
+    def behaviour(node: Node, extra: int) -> list[tuple[int, int]]:
+        op = node.op
+        assert isinstance(op, ops.Conv | ops.Pool)
+        sizes = tuple(size + extra for size in node.inputs[0].shape[2:])
+        pads = shapes.same_padding(op, node.inputs, sizes) if op.padding == "same" else op.padding
+        windows = zip(
+            sizes, shapes.kernel_size(op, node.inputs), op.stride, pads, op.dilation, strict=True
+        )
+        ceil = isinstance(op, ops.Pool) and op.ceil
+        return [(window[3][0], geometry.output_size(*window, ceil=ceil)) for window in windows]
+
+    strides = getattr(x.op, "stride", ())
+    if type(x.op) is not type(y.op) or not isinstance(x.op, ops.Conv | ops.Pool):
+        return False
+    here = behaviour(x, 0) == behaviour(y, 0)
+    return here and any(behaviour(x, n) != behaviour(y, n) for n in range(1, max(strides)))

@@ -1,0 +1,214 @@
+"""Check one stretch of two models: from values known to correspond, to the next that should.
+
+The second model's steps are run by the reference on the first model's tensors. So each stretch is
+judged on identical input, and a fault shows where it is and nowhere after.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+import ml_dtypes
+import numpy as np
+
+from convtwin.capture import rounding
+from convtwin.diagnosis.alignment import Aligner, Edit, Link, Trial
+from convtwin.diagnosis.sides import NotComputable, Side, fitted
+from convtwin.diagnosis.steps import Step, step_behind
+from convtwin.diagnosis.twins import Twins
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.core import Node, Value
+
+# Unlike functions can agree on small values, as ReLU and ReLU6 do. So they are also tried on these.
+_STRESS_PEAKS = (4.0, 60.0)
+
+
+@dataclass
+class Verdict:
+    agrees: bool | None  # None if it could not be told
+    error: float | None = None  # on identical input
+    results: tuple[np.ndarray, np.ndarray] | None = None
+    peak: float | None = None  # the size to which the input was scaled to show the difference
+    nodes: tuple[list[Node], list[Node]] = field(default_factory=lambda: ([], []))
+
+
+def difference(actual: np.ndarray, expected: np.ndarray) -> float:
+    return rounding.relative_error(fitted(actual, expected.shape), expected)
+
+
+class Segments:
+    def __init__(self, twins: Twins) -> None:
+        self.a, self.b = twins.a, twins.b
+        self.partner: dict[Value, Value] = {}  # from the second model's values to the first's
+        self._pairs: set[tuple[Value, Value]] = set()
+        self._known_a: set[Value] = set()
+        self._closed: set[Node] = set()  # paired layers that are done: nothing looks past them
+        self._layers = {anchor.node for both in twins.pairing.pairs for anchor in both}
+        self._layers |= {x.node for x in (*twins.pairing.only_a, *twins.pairing.only_b)}
+        values = [v for side in (self.a, self.b) for n in side.graph.nodes for v in n.outputs]
+        dtypes = {x.dtype.name for side in (self.a, self.b) for x in side.trace.tensors.values()}
+        dtypes = {name for name in dtypes | {value.dtype for value in values} if "float" in name}
+        self.tolerance = rounding.tolerance(dtypes)
+        # Between two float64 results only the rounding of the stored weights is left.
+        self.exact = max([2e-6, *(2 * float(ml_dtypes.finfo(name).eps) for name in dtypes)])
+        for a, b in twins.inputs:
+            self.join(a, b)
+
+    def join(self, a: Value, b: Value) -> None:
+        self.partner.setdefault(b, a)
+        self._pairs.add((a, b))
+        self._known_a.add(a)
+
+    def close(self, x: Node, y: Node) -> None:
+        self._closed |= {x, y}
+        for a, b in zip(x.outputs, y.outputs, strict=False):
+            self.join(a, b)
+
+    def are_joined(self, a: Value, b: Value) -> bool:
+        return (a, b) in self._pairs
+
+    def accumulated(self, a: Value, b: Value) -> float | None:
+        try:
+            first, second = self.a.tensor(a), fitted(self.b.tensor(b), a.shape)
+        except NotComputable:
+            return None
+        return rounding.relative_error(second, first) if first.shape == second.shape else None
+
+    def _given(self, peak: float | None) -> Callable[[Value], np.ndarray]:
+        """The first model's tensors, as both sides' input."""
+
+        @cache
+        def given(value: Value) -> np.ndarray:
+            array = self.a.tensor(value)
+            if value.is_float and not np.isfinite(array.sum(dtype=np.float64)):
+                array = np.where(
+                    np.isfinite(array), array, np.random.default_rng(0).random(array.shape)
+                )
+            largest = float(np.abs(array).max()) if peak and value.is_float else 0
+            return array.astype(np.float64) * (peak / largest) if peak and largest else array
+
+        return given
+
+    def _first(self, a: Value, given: Callable[[Value], np.ndarray]) -> np.ndarray:
+        if a in self._known_a:
+            return given(a)
+        return self.a.compute(a, lambda x: given(x) if x in self._known_a else None)
+
+    def _second(self, b: Value, given: Callable[[Value], np.ndarray]) -> np.ndarray:
+        def lookup(x: Value) -> np.ndarray | None:
+            return fitted(given(self.partner[x]), x.shape) if x in self.partner else None
+
+        return known if (known := lookup(b)) is not None else self.b.compute(b, lookup)
+
+    def _is_open(self, side: Side, value: Value) -> bool:
+        node = side.graph.producer.get(value)
+        return node is not None and node not in self._closed
+
+    def check(self, a: Value, b: Value) -> Verdict:
+        nodes = (
+            []
+            if a in self._known_a
+            else self.a.behind(a, lambda x: x in self._known_a or not x.live),
+            []
+            if b in self.partner
+            else self.b.behind(b, lambda x: x in self.partner or not x.live),
+        )
+        given = self._given(None)
+        try:
+            real, second = self.a.tensor(a), self._second(b, given)
+        except NotComputable:
+            return self._by_recorded_tensors(a, b, nodes)
+        error = difference(second, real)
+        verdict = Verdict(error <= self.exact, error, (real, second), nodes=nodes)
+        try:
+            if not verdict.agrees or not np.isfinite(real.sum(dtype=np.float64)):
+                # The reference referees: is it the models that differ, or only the rounding?
+                first = self._first(a, given)
+                verdict.agrees = difference(second, first) <= self.exact
+                if not verdict.agrees or error > 1e3 * self.tolerance:
+                    verdict.error, verdict.results = difference(second, first), (first, second)
+            if verdict.agrees and _functions(nodes[0]) != _functions(nodes[1]):
+                return self._stressed(a, b, verdict)
+        except NotComputable:
+            verdict.agrees = error <= 10 * self.tolerance
+        return verdict
+
+    def _stressed(self, a: Value, b: Value, verdict: Verdict) -> Verdict:
+        for peak in _STRESS_PEAKS:
+            given = self._given(peak)
+            first, second = self._first(a, given), self._second(b, given)
+            if difference(second, first) > 10 * self.exact:
+                return Verdict(False, verdict.error, (first, second), peak, verdict.nodes)
+        return verdict
+
+    def _by_recorded_tensors(
+        self, a: Value, b: Value, nodes: tuple[list[Node], list[Node]]
+    ) -> Verdict:
+        """For a second model that the reference cannot run here: try the first on its tensors."""
+        sources = {
+            self.partner[x]: x for node in nodes[1] for x in node.inputs if x in self.partner
+        }
+        try:
+            real = self.b.tensor(b)
+            first = self.a.compute(
+                a, lambda x: fitted(self.b.tensor(sources[x]), x.shape) if x in sources else None
+            )
+            error = difference(real, first)
+            return Verdict(error <= 10 * self.tolerance, error, (first, real), nodes=nodes)
+        except NotComputable:
+            before = [self.accumulated(*both) for both in sources.items()]
+        if not before or any(error is None or error > 10 * self.tolerance for error in before):
+            return Verdict(None, nodes=nodes)
+        after = self.accumulated(a, b)
+        limit = 10 * max(self.tolerance, *filter(None, before), 0)
+        return Verdict(after is not None and after <= limit, after, nodes=nodes)
+
+    def explain(self, a: Value, b: Value, verdict: Verdict) -> list[Edit] | None:
+        """The confirmed edits, if there are any that make the two agree."""
+
+        def steps(side: Side, is_known: Callable[[Value], bool]) -> Callable[[Value], Step | None]:
+            @cache
+            def step(value: Value) -> Step | None:
+                if not self._is_open(side, value):
+                    return None
+                return step_behind(side, value, is_known, self._layers.__contains__)
+
+            return step
+
+        aligner = Aligner(
+            self.are_joined,
+            steps(self.a, self._known_a.__contains__),
+            steps(self.b, self.partner.__contains__),
+        )
+        given = self._given(verdict.peak)
+        try:
+            root = aligner.align(a, b)
+            if root is None:
+                return None
+            expected = self._first(a, given)
+        except NotComputable:
+            return None
+        trial = Trial(lambda x: self._first(x, given), lambda x: self._second(x, given))
+        limit = self.exact * (10 if verdict.peak else 1)
+        edits = trial.fewest_edits(root, lambda result: difference(result, expected) <= limit)
+        if edits is not None:
+            self._join_along(root, edits)
+        return edits
+
+    def _join_along(self, root: Link, edits: list[Edit]) -> None:
+        """With its faults named, each pair of steps corresponds, unless two differences cancel."""
+        for link in root.walk():
+            if any(
+                (link, aspect) not in edits
+                for aspect in link.aspects
+                if aspect in ("matrix", "order", "step")
+            ):
+                return
+            if link.step_a and link.step_b and link.step_a.node not in self._layers:
+                self.join(link.a, link.b)
+
+
+def _functions(nodes: list[Node]) -> set[ops.Op]:
+    return {
+        node.op for node in nodes if isinstance(node.op, ops.Elementwise) and len(node.inputs) == 1
+    }

@@ -1,0 +1,198 @@
+"""Two models run on the same input, each as a channels-first graph with its recorded tensors."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convtwin.backends.protocols import Source
+from convtwin.backends.reference.evaluate import evaluate
+from convtwin.capture import probes
+from convtwin.capture.frameworks import is_keras, source_of
+from convtwin.diagnosis.normal_form import normal_form
+from convtwin.layouts.errors import ConvtwinError, ExampleError
+from convtwin.layouts.graph import ops, trees
+from convtwin.layouts.graph.core import Graph, Node, Value, Weight, inverse
+from convtwin.layouts.graph.trace import Trace
+
+Lookup = Callable[[Value], np.ndarray | None]
+
+
+class NotComputable(Exception):
+    """The reference does not know a step, or it does not fit the tensors given."""
+
+
+def run(op: ops.Op, inputs: Sequence[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
+    if isinstance(op, ops.Dropout):
+        return [inputs[0]]
+    try:
+        return evaluate(op, inputs, shape)
+    except (ConvtwinError, ValueError, IndexError) as error:
+        raise NotComputable from error
+
+
+class Side:
+    def __init__(
+        self, source: Source, trace: Trace, as_dense: frozenset[str] = frozenset()
+    ) -> None:
+        self.source, self.trace, self.as_dense = source, trace, as_dense
+        self.framework = source.framework
+        self.graph = normal_form(trace.graph, as_dense)
+        ports = zip(self.graph.outputs, trace.outputs, strict=True)
+        self._outputs = {port.value: array.transpose(port.order) for port, array in ports}
+        self._computed: dict[Value, np.ndarray] = {}
+
+    def again(self) -> "Side":
+        """After its weights have changed."""
+        return Side(self.source, self.source.trace(self.trace.inputs, True), self.as_dense)
+
+    def recorded(self, value: Value) -> np.ndarray | None:
+        """What the framework itself computed."""
+        if value.origin:
+            return self.trace.tensors[value.origin.key].transpose(value.origin.order)
+        return self._outputs.get(value)
+
+    def tensor(self, value: Value) -> np.ndarray:
+        """As recorded, or worked out from the nearest recorded tensors: a fused layer's inside."""
+        if (found := self.recorded(value)) is not None:
+            return found
+        if not value.live:
+            return self.compute(value, lambda _: None)
+        if value not in self._computed:
+            self._computed[value] = self.compute(value, self.recorded)
+        return self._computed[value]
+
+    def behind(self, value: Value, is_known: Callable[[Value], bool]) -> list[Node]:
+        """The nodes that compute a value from known ones, in running order."""
+        nodes: dict[Node, None] = {}
+        stack = [(node, False) for node in [self.graph.producer.get(value)] if node]
+        while stack:
+            node, expanded = stack.pop()
+            if expanded or node in nodes:
+                nodes.setdefault(node)
+                continue
+            stack.append((node, True))
+            needed = (self.graph.producer.get(x) for x in node.inputs if not is_known(x))
+            stack += [(earlier, False) for earlier in needed if earlier]
+        return list(nodes)
+
+    def compute(self, value: Value, lookup: Lookup) -> np.ndarray:
+        """By the float64 reference, from the values that `lookup` has."""
+        known: dict[Value, np.ndarray | None] = {}
+
+        def get(x: Value) -> np.ndarray | None:
+            if x not in known:
+                known[x] = lookup(x)
+            return x.read() if known[x] is None and isinstance(x, Weight) else known[x]
+
+        def have(x: Value) -> np.ndarray:
+            if (found := get(x)) is None:
+                raise NotComputable
+            return found
+
+        for node in self.behind(value, lambda x: isinstance(x, Weight) or get(x) is not None):
+            results = run(node.op, list(map(have, node.inputs)), node.output.shape)
+            known.update(zip(node.outputs, results, strict=True))
+        return have(value)
+
+
+def fitted(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The array in a shape that holds the same cells in the same order, if `shape` is one."""
+    core = [size for size in shape if size != 1]
+    same = array.ndim != len(shape) or [size for size in array.shape if size != 1] == core
+    return array.reshape(shape) if same and array.size == math.prod(shape) else array
+
+
+def both_sides(
+    a: Any, b: Any, example: Any, prepare_b: Callable[[Any], None] = lambda example: None
+) -> tuple[Side, Side]:
+    """`example` is in the layout of `a`. Without one, a Keras model's stated shape serves."""
+    if example is None and is_keras(b) and not is_keras(a):
+        return both_sides(b, a, None)[::-1]
+    source = source_of(a, example)
+    try:
+        first = Side(source, source.trace(_probe(source.example, 2), True))
+    except ExampleError:
+        first = Side(source, source.trace(_probe(source.example, len(source.example[0])), True))
+    failure = None
+    for inputs in _layouts_to_try(first, b):
+        for given in _nestings(first, inputs):
+            try:
+                prepare_b(given)
+                return first, _second_side(first, source_of(b, given))
+            except ExampleError as error:
+                failure = failure or error
+    raise ExampleError(f"The second model takes the first one's input in no layout. {failure}")
+
+
+def _probe(example: list[np.ndarray], batch: int) -> list[np.ndarray]:
+    """Random samples, of which the first is the user's own unless that is blank."""
+    inputs = probes.like(example, probes.at_batch(example, batch))
+    for array, own in zip(inputs, example, strict=True):
+        if batch > 1 and own.ndim and own.min() != own.max():
+            array[0] = own[0]
+    return inputs
+
+
+def _channels_first(side: Side) -> list[np.ndarray]:
+    return [x.transpose(p.order) for x, p in zip(side.trace.inputs, side.graph.inputs, strict=True)]
+
+
+def _layouts_to_try(first: Side, b: Any) -> Iterator[list[np.ndarray]]:
+    canonical = _channels_first(first)
+    last = [np.moveaxis(x, 1, -1) if x.ndim > 3 else x for x in canonical]
+    all_last = [np.moveaxis(x, 1, -1) if x.ndim > 2 else x for x in canonical]
+    clips = [np.moveaxis(x, 2, -1) if x.ndim == 5 else x for x in canonical]
+    options = [last, all_last, clips, canonical] if is_keras(b) else [canonical, all_last]
+    options.append(first.trace.inputs)
+    if stated := is_keras(b) and getattr(b, "inputs", None):
+        shapes = [
+            (len(x), *(n or 1 for n in s.shape[1:])) for x, s in zip(last, stated, strict=False)
+        ]
+        options.append(list(map(fitted, last, shapes)))
+    tried: dict[Any, list[np.ndarray]] = {}
+    for inputs in options:
+        tried.setdefault(tuple(x.shape for x in inputs), inputs)
+    yield from tried.values()
+
+
+def _nestings(first: Side, inputs: list[np.ndarray]) -> Iterator[Any]:
+    tree = first.graph.input_tree
+    yield trees.map_leaves(inputs.__getitem__, tree)
+    if isinstance(tree, dict):
+        yield tuple(inputs[number] for child in tree.values() for number in trees.leaves(child))
+
+
+def _second_side(first: Side, source: Source) -> Side:
+    """Sizes alone may not tell the layout, so its graph has the last word."""
+    side = Side(source, source.trace(source.example, True))
+    if len(side.graph.inputs) != len(first.graph.inputs):
+        raise ExampleError(f"It has {len(side.graph.inputs)} inputs.")
+    wanted = list(source.example)
+    for position, number in enumerate(_partners(first, side)):
+        port = side.graph.inputs[position]
+        array = fitted(_channels_first(first)[number], port.value.shape)
+        if array.shape == port.value.shape:
+            wanted[position] = array.transpose(inverse(port.order)).astype(port.value.dtype)
+    if not all(map(np.array_equal, wanted, source.example)):
+        side = Side(source, source.trace(wanted, True))
+    return side
+
+
+def _partners(first: Side, second: Side) -> list[int]:
+    """For each input of the second model, the number of the first's: by name, or in order."""
+    names, others = ([port.name for port in side.graph.inputs] for side in (first, second))
+    tree = first.graph.input_tree
+    if isinstance(tree, dict) and set(names) == set(others):
+        return list(map(names.index, others))
+    if isinstance(tree, dict) and not isinstance(second.graph.input_tree, dict):
+        return [number for child in tree.values() for number in trees.leaves(child)]
+    return list(range(len(others)))
+
+
+def with_inputs_of(first: Side, second: Side) -> Graph:
+    """The second graph with its inputs in the order of their partners."""
+    ports = dict(zip(_partners(first, second), second.graph.inputs, strict=True))
+    return replace(second.graph, inputs=tuple(ports[number] for number in sorted(ports)))

@@ -1,0 +1,92 @@
+"""Reports, findings and their causes, as plain data."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+
+from convtwin.layouts.errors import printable
+
+
+class Cause(StrEnum):
+    FLATTEN_ORDER = "flatten-order"
+    KERNEL_AXES = "kernel-axes"
+    KERNEL_FLIPPED = "kernel-flipped"
+    CHANNEL_ORDER = "channel-order"
+    INPUT_SCALE = "input-scale"
+    PADDING = "padding"
+    STRIDE = "stride"
+    POOL_PAD_VALUE = "pool-pad-value"
+    POOL_DIVISOR = "pool-divisor"
+    NORM_EPSILON = "norm-epsilon"
+    MISSING_BIAS = "missing-bias"
+    ACTIVATION = "activation"
+    EXTRA_SOFTMAX = "extra-softmax"
+    WRONG_AXIS = "wrong-axis"
+    RESIZE = "resize"
+    SHUFFLE_ORDER = "shuffle-order"
+    CONCAT_ORDER = "concat-order"
+    GATE_ORDER = "gate-order"
+    TRAINING_MODE = "training-mode"
+    WEIGHTS_DIFFER = "weights-differ"
+    STRUCTURE = "structure"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault. `a` and `b` name the layer in each model, and `values` says what each does."""
+
+    cause: Cause
+    a: str
+    b: str
+    values: tuple[str, str]
+    detail: str
+    fix: str  # a line for each side that can be changed
+    sites: tuple[str, str]  # the names with class and source line
+    error: float | None = None  # on identical input, relative to the largest value
+    # One channel of each side's result on identical input, as a 2-D array of at most 128 x 128.
+    maps: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        head = f"{self.sites[0]} and {self.sites[1]} differ: {self.cause}"
+        lines = (printable(line) for line in (self.detail, *self.fix.split("\n")) if line)
+        return "\n  ".join([printable(head), *lines])
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Two places that should hold the same numbers. Errors are relative to the largest value.
+
+    `error` is between what the two models computed, so it includes all that came before; it is
+    None where their shapes differ. `same_input_error` is None where it could not be measured.
+    """
+
+    a: str
+    b: str
+    kind: str
+    shape: tuple[int, ...]  # of the first model's result, channels first, without the batch
+    error: float | None
+    same_input_error: float | None
+    ok: bool = True
+
+
+@dataclass(frozen=True)
+class Report:
+    """`findings` holds only what changes the numbers; the rest is in `notes`."""
+
+    models: tuple[str, str]
+    frameworks: tuple[str, str]
+    layers: list[Layer] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: float | None = None  # the largest over the outputs
+    left: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))  # by a transfer
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __str__(self) -> str:
+        verdict = "agree" if self.ok else "differ"
+        head = printable(f"{self.models[0]} and {self.models[1]} {verdict}.")
+        return "\n".join([head, *map(str, self.findings), *map(printable, self.notes)])

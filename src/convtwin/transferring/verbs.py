@@ -1,0 +1,163 @@
+"""`transfer`."""
+
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras
+from convtwin.diagnosis.comparison import Comparison
+from convtwin.diagnosis.sides import NotComputable, Side, both_sides
+from convtwin.diagnosis.twins import Twins, paired
+from convtwin.layouts.errors import ConvtwinError, MismatchError
+from convtwin.layouts.graph.core import Site, Weight
+from convtwin.layouts.pairing.anchors import Anchor, variables
+from convtwin.reports.model import Cause, Finding, Report
+from convtwin.transferring.plan import Plan
+
+
+class AmbiguousPairingError(ConvtwinError):
+    """Several pairings fit equally well. `pairs` is one of them, to check and pass back."""
+
+    def __init__(self, pairs: dict[str, str]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
+
+    def __str__(self) -> str:
+        return (
+            "Some layers are alike in shape, connections and options, and their names do not tell "
+            f"which is which. If they pair in running order, pass\n  pairs={self.pairs!r}"
+        )
+
+
+def transfer(
+    source: Any,
+    target: Any,
+    example: Any = None,
+    *,
+    pairs: Mapping[str, str] | None = None,
+    partial: bool = False,
+) -> Report:
+    """Copy the weights of `source` into its twin `target`, pairing layers by structure.
+
+    If the two do not then agree, this raises `MismatchError` with the report, and `target` is as
+    it was. `example` is an input in the layout of `source`. `pairs` maps names of source layers
+    to names of target layers. With `partial`, layers without a partner are left, and listed.
+    """
+    with ONE_AT_A_TIME:
+        sides = both_sides(source, target, example, lambda given: _build(target, given))
+        twins = paired(*sides, pairs, trust_values=False)
+        _check_pairing(twins)
+        plan = Plan(twins)
+        with _rolled_back_on_error() as saved:
+            for weight, array in _planned(plan):
+                for variable in variables(weight):
+                    if variable not in saved:
+                        saved[variable] = np.array(variable.read())
+                assert weight.write
+                weight.write(np.asarray(array, weight.dtype))
+            names = {x.name: y.name for x, y in twins.pairing.pairs}
+            after = paired(twins.a, twins.b.again(), names if pairs else None, trust_values=True)
+            report = Comparison(after, partial).report()
+            report = _accounted(report, twins, plan.notes, partial)
+            if not report.ok:
+                raise MismatchError(f"The weights were not transferred. {report}", report)
+    return report
+
+
+def _planned(plan: Plan) -> Iterator[tuple[Weight, np.ndarray]]:
+    try:
+        yield from plan.writes()
+    except NotComputable as error:
+        raise ConvtwinError(
+            "The source computes a weight by a step that convtwin does not know. "
+            "Restate that step with convtwin.register."
+        ) from error
+
+
+def _build(target: Any, example: Any) -> None:
+    """A subclassed Keras model has no weights until its first call."""
+    if is_keras(target) and not target.built:
+        state = random.getstate()
+        target(example)
+        random.setstate(state)
+
+
+def _check_pairing(twins: Twins) -> None:
+    pairing = twins.pairing
+    if pairing.guesses:
+        tied = {x.key for x, _ in pairing.guesses}
+        places = [x.before for x, _ in pairing.guesses]
+        raise AmbiguousPairingError(
+            {x.name: y.name for x, y in pairing.pairs if x.key in tied and x.before in places}
+        )
+    if not pairing.pairs and (pairing.only_a or pairing.only_b):
+        report = Comparison(twins).report()
+        raise MismatchError(f"No weighted layer has a partner of its shape. {report}", report)
+
+
+@contextmanager
+def _rolled_back_on_error() -> Iterator[dict[Weight, np.ndarray]]:
+    saved: dict[Weight, np.ndarray] = {}
+    try:
+        yield saved
+    except BaseException:
+        for variable, array in saved.items():
+            assert variable.write
+            variable.write(array)
+        raise
+
+
+def _all_weights(side: Side) -> list[str]:
+    source: Any = side.source
+    if side.framework == "Keras":
+        return [variable.path for variable in source.model.trainable_weights]
+    return [name for name, _ in source.module.named_parameters()]
+
+
+def _used(side: Side) -> set[str]:
+    return {variable.name for weight in side.graph.weights for variable in variables(weight)}
+
+
+def _accounted(report: Report, twins: Twins, notes: list[str], partial: bool) -> Report:
+    """The report with each weight of both models either moved or named."""
+    pairing, findings = twins.pairing, list(report.findings)
+    left: tuple[list[str], list[str]] = [], []
+    for which, (side, unpaired) in enumerate(
+        ((twins.a, pairing.only_a), (twins.b, pairing.only_b))
+    ):
+        role = ("source", "target")[which]
+        names = [v.name for x in unpaired for weight in x.weights for v in variables(weight)]
+        used = _used(side)
+        idle = [n for n in _all_weights(side) if n not in used]
+        left[which].extend(dict.fromkeys([*names, *idle]))
+        if names and partial:
+            notes.append(f"Left in the {role}, with no partner: {', '.join(dict.fromkeys(names))}.")
+        if idle:
+            notes.append(
+                f"Left in the {role}, which does not use them at inference: {', '.join(idle)}."
+            )
+        if report.ok and not partial:
+            findings += [
+                _unpartnered(x, which, role)
+                for x in unpaired
+                if any(w.trainable for w in x.weights)
+            ]
+    return replace(report, findings=findings, notes=[*notes, *report.notes], left=left)
+
+
+def _unpartnered(anchor: Anchor, which: int, role: str) -> Finding:
+    def sided(own: str, other: str) -> tuple[str, str]:
+        return (other, own) if which else (own, other)
+
+    return Finding(
+        Cause.STRUCTURE,
+        *sided(anchor.name, Site().name),
+        sided(f"weights {anchor.weights[0].shape}", "nothing"),
+        f"This layer of the {role} has no partner.",
+        "Fix: give both models the layer, or pass partial=True to leave it",
+        sided(str(anchor.node.site), str(Site())),
+    )
