@@ -13,9 +13,12 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """Shares memory with a tensor on the CPU."""
-    if tensor.dtype == torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
-    return tensor.numpy(force=True)
+    plain = tensor.detach().cpu().resolve_conj().resolve_neg()
+    plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
+    if plain.dtype == torch.bfloat16:
+        return to_numpy(plain.view(torch.int16)).view(ml_dtypes.bfloat16)
+    # Not `Tensor.numpy`, after which the tensor's storage can never be resized.
+    return np.from_dlpack(plain)
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:

@@ -11,10 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 from convtwin.layouts.graph import boundary, ops, shapes
-from convtwin.layouts.graph.core import Graph, Node, Origin, Site, Value, inverse, permuted
+from convtwin.layouts.graph.core import Graph, Node, Origin, Site, Value, Weight, inverse, permuted
 from convtwin.layouts.graph.flatten import fold_flatten_order
 from convtwin.layouts.graph.ops import Ints
 from convtwin.layouts.graph.simplify import simplify
+
+_MOVES_AXES = ops.Transpose | ops.Reshape | ops.Einsum | ops.Recurrent | ops.Opaque
 
 
 def arrange(
@@ -22,7 +24,8 @@ def arrange(
 ) -> Graph:
     channel_axes = channel_axes or {}
     boundary.check_names(graph, channel_axes)
-    state = _Arrangement(channels_last)
+    orders = [boundary.native_order(graph, p, channels_last, channel_axes) for p in graph.outputs]
+    state = _Arrangement(channels_last, _wishes(graph, orders, channels_last))
     inputs, outputs = [], []
     for port in graph.inputs:
         order = boundary.native_order(graph, port, channels_last, channel_axes)
@@ -30,8 +33,7 @@ def arrange(
     for node in graph.nodes:
         state.visit(node)
     state.site = Site()
-    for port in graph.outputs:
-        order = boundary.native_order(graph, port, channels_last, channel_axes)
+    for port, order in zip(graph.outputs, orders, strict=True):
         outputs.append(replace(port, value=state.place(port.value, order), order=order))
     arranged = replace(
         graph,
@@ -41,6 +43,24 @@ def arrange(
         channels_last=channels_last,
     )
     return simplify(fold_flatten_order(simplify(arranged)))
+
+
+def _native(op: ops.Spatial, rank: int, channels_last: bool) -> Ints:
+    space = shapes.space_axes(op.channels_last, rank)
+    channel = shapes.channel_axis(op.channels_last, rank)
+    return (0, *space, channel) if channels_last else (0, channel, *space)
+
+
+def _wishes(graph: Graph, output_orders: Sequence[Ints], channels_last: bool) -> dict[Value, Ints]:
+    """The order that a later step will ask for. It decides where several cost the same."""
+    wishes = {port.value: order for port, order in zip(graph.outputs, output_orders, strict=True)}
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, ops.Spatial):
+            wishes[node.inputs[0]] = _native(node.op, node.output.rank, channels_last)
+        elif node.output in wishes and not isinstance(node.op, _MOVES_AXES):
+            alike = [value for value in node.inputs if value.rank == node.output.rank]
+            wishes.update(dict.fromkeys(alike, wishes[node.output]))
+    return wishes
 
 
 def _plain(value: Value) -> Ints:
@@ -57,8 +77,8 @@ def _moved(order: Ints, axes: Sequence[int], position: int) -> Ints:
 
 
 class _Arrangement:
-    def __init__(self, channels_last: bool) -> None:
-        self.channels_last = channels_last
+    def __init__(self, channels_last: bool, wishes: dict[Value, Ints]) -> None:
+        self.channels_last, self.wishes = channels_last, wishes
         self.nodes: list[Node] = []
         self.site = Site()
         self._copies: dict[Value, dict[Ints, Value]] = defaultdict(dict)
@@ -114,9 +134,7 @@ class _Arrangement:
             case ops.Reshape():
                 self._reshape(node)
             case ops.Spatial():
-                space = shapes.space_axes(op.channels_last, x.rank)
-                channel = shapes.channel_axis(op.channels_last, x.rank)
-                order = (0, *space, channel) if self.channels_last else (0, channel, *space)
+                order = _native(op, x.rank, self.channels_last)
                 self.emit(node, replace(op, channels_last=self.channels_last), [order], order)
             case ops.BatchNorm():
                 position = shapes.channel_axis(self.channels_last, x.rank)
@@ -142,7 +160,7 @@ class _Arrangement:
             case ops.Reduce(keepdims=False):
                 kept = [axis for axis in order if axis not in op.axes]
                 self.emit(node, _remap(op, order), [order], tuple(map(sorted(kept).index, kept)))
-            case ops.Elementwise() | ops.Concat():
+            case ops.Elementwise() | ops.Concat() | ops.Expand():
                 order = self._cheapest(node)
                 self.emit(node, _remap(op, order), [order] * len(node.inputs), order)
             case _:
@@ -157,17 +175,21 @@ class _Arrangement:
 
     def _cheapest(self, node: Node) -> Ints:
         """The operands' order that moves the fewest cells. Weights are rearranged for free."""
-        full = [value for value in node.inputs if value.rank]
-        operands = [value for value in full if value.live] or full
+        y, full = node.output, [value for value in node.inputs if value.rank]
+        wish = self.wishes.get(y)
 
         def cells(value: Value) -> int:
-            return math.prod(map(int, value.shape))
+            return 0 if isinstance(value, Weight) else math.prod(map(int, value.shape))
 
-        def cost(order: Ints) -> int:
-            return sum(cells(value) for value in operands if not self._at_hand(value, order))
+        def cost(order: Ints) -> tuple[int, int, bool]:
+            moved = [value for value in full if not self._at_hand(value, order)]
+            unwished = wish is not None and _without_ones(y, order) != _without_ones(y, wish)
+            return sum(cells(v) for v in moved if v.live), sum(map(cells, moved)), unwished
 
-        largest_first = sorted(operands, key=cells, reverse=True)
-        return min(map(self.order, largest_first), key=cost, default=())
+        largest_first = sorted(full, key=lambda value: (value.live, cells(value)), reverse=True)
+        return min(
+            [*map(self.order, largest_first), *([wish] if wish else [])], key=cost, default=()
+        )
 
     def _reshape(self, node: Node) -> None:
         """Free if the axes that it merges lie side by side; otherwise one transpose comes first."""

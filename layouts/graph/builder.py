@@ -8,7 +8,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from convtwin.layouts.graph import ops, shapes
-from convtwin.layouts.graph.core import Frame, Node, Shape, Site, Value, Weight, constant
+from convtwin.layouts.graph.core import (
+    Frame,
+    Free,
+    Node,
+    Shape,
+    Site,
+    Size,
+    Value,
+    Weight,
+    constant,
+)
 from convtwin.layouts.graph.ops import Ints
 
 Made = TypeVar("Made")
@@ -33,6 +43,10 @@ def per_axis(option: Any, count: int) -> tuple[Any, ...]:
     """An option that may be given once for all spatial axes."""
     options = tuple(option) if isinstance(option, Iterable) else (option,)
     return options * count if len(options) == 1 else options
+
+
+def _size(size: Any) -> Size:
+    return size if isinstance(size, Free) else int(size)
 
 
 class Builder:
@@ -61,7 +75,7 @@ class Builder:
         self, op: ops.Op, inputs: Sequence[Value], results: Iterable[tuple[Shape, str]]
     ) -> tuple[Value, ...]:
         live = any(value.live for value in inputs)
-        outputs = tuple(Value(tuple(map(int, shape)), dtype, live) for shape, dtype in results)
+        outputs = tuple(Value(tuple(map(_size, shape)), dtype, live) for shape, dtype in results)
         self.nodes.append(Node(op, tuple(inputs), outputs, self.site))
         return outputs
 
@@ -82,8 +96,8 @@ class Builder:
 
         return make() if x.live else self.once((op, x, shape), make)
 
-    def reshape(self, x: Value, shape: Iterable[int | None]) -> Value:
-        sizes = [-1 if size is None else int(size) for size in shape]
+    def reshape(self, x: Value, shape: Iterable[Size | None]) -> Value:
+        sizes = [-1 if size is None else _size(size) for size in shape]
         if -1 in sizes:
             sizes[sizes.index(-1)] = math.prod(x.shape) // -math.prod(sizes)
         return self._rearrange(ops.Reshape(), x, tuple(sizes))

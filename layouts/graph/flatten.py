@@ -6,7 +6,9 @@ would notice, the transpose stays.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +28,16 @@ class _Fold:
     nodes: tuple[Node, Node]
 
 
+_Shuffle = tuple[np.ndarray, set[_Fold]]  # an index, and the folds that cause it
+
+
 @dataclass
 class _Plan:
-    shuffles: dict[Value, tuple[np.ndarray, set[_Fold]]] = field(default_factory=dict)
-    weights: dict[Value, list[tuple[np.ndarray, int, set[_Fold]]]] = field(default_factory=dict)
+    shuffles: dict[Value, _Shuffle] = field(default_factory=dict)
+    # By weight and axis: the shuffle that each of its uses asks for.
+    weights: dict[tuple[Value, int], list[_Shuffle]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     failed: set[_Fold] = field(default_factory=set)
 
 
@@ -39,11 +47,9 @@ def fold_flatten_order(graph: Graph) -> Graph:
         folds = [fold for fold in folds if fold not in plan.failed]
     if not folds:
         return graph
-    replaced: dict[Value, Value] = {
-        weight: weight.shuffled(*edits[0][:2])
-        for weight, edits in plan.weights.items()
-        if isinstance(weight, Weight)
-    }
+    replaced: dict[Value, Any] = {}
+    for (weight, axis), ((index, _), *_) in plan.weights.items():
+        replaced[weight] = replaced.get(weight, weight).shuffled(index, axis)
     for value in plan.shuffles:
         value.origin = None  # no longer a plain transpose of the source's tensor
     swaps: dict[Node, tuple[Node, ...]] = {}
@@ -126,13 +132,13 @@ def _follow(graph: Graph, folds: list[_Fold]) -> _Plan:
         if fold := starts.get(node):
             plan.shuffles[node.output] = (fold.index, {fold})
             for weight in node.inputs[1:]:
-                plan.weights.setdefault(weight, []).append((fold.index, 0, {fold}))
+                plan.weights[weight, 0].append((fold.index, {fold}))
     for value in graph.results & plan.shuffles.keys():
         plan.failed |= plan.shuffles[value][1]
-    for weight, edits in plan.weights.items():
-        agree = all(np.array_equal(i, edits[0][0]) and axis == edits[0][1] for i, axis, _ in edits)
+    for (weight, _), edits in plan.weights.items():
+        agree = all(np.array_equal(index, edits[0][0]) for index, _ in edits)
         if not (isinstance(weight, Weight) and agree and len(edits) == graph.use_count(weight)):
-            plan.failed.update(*(cause for *_, cause in edits))
+            plan.failed.update(*(cause for _, cause in edits))
     return plan
 
 
@@ -166,7 +172,7 @@ def _pass_through(node: Node, plan: _Plan, causes: set[_Fold]) -> bool:
         case _:
             return False
     for weight in weights:
-        plan.weights.setdefault(weight, []).append((index, weight.rank - 1, causes))
+        plan.weights[weight, weight.rank - 1].append((index, causes))
     if not isinstance(op, ops.Linear | ops.Recurrent):
         plan.shuffles[node.output] = (index, causes)
     return True

@@ -4,17 +4,20 @@ Nothing is guessed from a single run: a size, an option or a constant is fixed o
 same in every trace. What moved and cannot be expressed becomes `Opaque`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from convtwin.layouts.graph import ops, shapes
+from convtwin.layouts.graph import following, ops, shapes
+from convtwin.layouts.graph.builder import Builder
 from convtwin.layouts.graph.core import (
     Free,
     Graph,
     Node,
+    Shape,
     Site,
     Unsupported,
     Value,
@@ -24,8 +27,8 @@ from convtwin.layouts.graph.core import (
     sample,
     size_of,
 )
+from convtwin.layouts.graph.following import FOLLOWS_SIZE
 
-FOLLOWS_SIZE = "depends on the size of the input in a way that stock layers cannot express"
 FOLLOWS_VALUES = (
     "uses a tensor that changed between runs but that no traced operation made "
     "(random numbers, input sizes, or NumPy, TorchScript or other outside code)"
@@ -57,7 +60,7 @@ def generalise(graphs: Sequence[Graph]) -> Graph:
     """One graph from traces that took the same path."""
     first = graphs[0]
     merged: dict[Value, Value] = {}
-    nodes: list[Node] = []
+    b = Builder()
 
     def merge(values: Sequence[Value], site: Site) -> Value:
         if values[0] not in merged:
@@ -65,9 +68,10 @@ def generalise(graphs: Sequence[Graph]) -> Graph:
             value = values[0]
             if not isinstance(value, Weight):
                 value = replace(value, shape=shape)
-            elif value.is_constant and (node := _moving_constant(values, shape, site)):
-                nodes.append(node)
-                value = node.output
+            elif value.is_constant:
+                b.site = site
+                earlier = (known.shape for known in reversed(merged.values()) if known.live)
+                value = _merge_constants(b, values, shape, earlier)
             merged[values[0]] = value
         return merged[values[0]]
 
@@ -84,24 +88,32 @@ def generalise(graphs: Sequence[Graph]) -> Graph:
             op = _merge_ops([node.op for node in column])
         except Unsupported as why:
             op = ops.Opaque(type(column[0].op).__name__, str(why))
-        nodes.append(Node(op, tuple(operands), tuple(results), site))
+        b.nodes.append(Node(op, tuple(operands), tuple(results), site))
     outputs = merge_ports("outputs")
-    return replace(first, nodes=tuple(nodes), inputs=inputs, outputs=outputs)
+    return replace(first, nodes=tuple(b.nodes), inputs=inputs, outputs=outputs)
 
 
-def _moving_constant(values: Sequence[Any], shape: tuple[Any, ...], site: Site) -> Node | None:
-    """None if the constant is the same in each trace; otherwise the node that makes it."""
-    arrays = [value.read() for value in values]
-    result = Value(shape, values[0].dtype, live=False)
+def _merge_constants(
+    b: Builder, values: Sequence[Any], shape: Shape, earlier: Iterable[Shape]
+) -> Value:
+    """The constant itself if each trace has the same; otherwise what computes it."""
+    arrays, first = [value.read() for value in values], values[0]
     core = arrays[0][tuple(slice(1 if isinstance(n, Free) else None) for n in shape)]
-    if not all(np.all((array == core) | ((array != array) & (core != core))) for array in arrays):
-        return Node(ops.Opaque("This step", FOLLOWS_VALUES), (), (result,), site)
-    if is_fixed(shape):
-        return None
-    for axis in range(core.ndim):
-        if np.all(core == core.take([0], axis)):
-            core = core.take([0], axis)
-    return Node(ops.Expand(), (constant(core),), (result,), site)
+    if all(np.all((array == core) | ((array != array) & (core != core))) for array in arrays):
+        if is_fixed(shape):
+            return first
+        for axis in range(core.ndim):
+            if np.all(core == core.take([0], axis)):
+                core = core.take([0], axis)
+        return b.expand(constant(core), shape)
+    is_number = not shape and first.is_float
+    if (
+        y := following.counted(b, np.array(arrays), earlier)
+        if is_number
+        else following.ramp(b, arrays, shape)
+    ):
+        return b.cast(y, first.dtype)
+    return b.add_node(ops.Opaque("This step", FOLLOWS_VALUES), (), [(shape, first.dtype)])[0]
 
 
 def _merge_ops(column: Sequence[ops.Op]) -> ops.Op:
@@ -145,12 +157,23 @@ def settle(node: Node) -> Node:
             scale = tuple(int(o) // int(n) for o, n in zip(size, before, strict=True))
             if size == tuple(n * s for n, s in zip(before, scale, strict=True)):
                 op = replace(op, size=None, scale=tuple(map(float, scale)))
+        case ops.AdaptivePool() if op.size == shapes.space(op, x):
+            op = ops.Elementwise("identity")
     if isinstance(op, ops.Pool) and has_free_options(op) and _is_global(op, x):
         axes = shapes.space_axes(op.channels_last, x.rank)
         op = ops.Reduce("max" if op.kind == "max" else "mean", axes, keepdims=True)
-    if has_free_options(op):
-        op = ops.Opaque(type(op).__name__, FOLLOWS_SIZE)
     return replace(node, op=op)
+
+
+def expressed(node: Node) -> list[Node]:
+    """Nodes that writers can take, for one that `settle` may have left with free options."""
+    op = node.op
+    if not has_free_options(op) or (isinstance(op, ops.Resize) and op.scale is None):
+        return [node]
+    if isinstance(op, ops.Pad | ops.Slice):
+        with suppress(Unsupported):
+            return following.as_lookup(node)
+    return [replace(node, op=ops.Opaque(type(op).__name__, FOLLOWS_SIZE))]
 
 
 def _is_global(op: ops.Pool, x: Value) -> bool:

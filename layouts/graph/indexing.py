@@ -10,9 +10,10 @@ import numpy as np
 from convtwin.layouts import geometry
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.builder import Axes, Builder, axes_of
-from convtwin.layouts.graph.core import Unsupported, Value, Weight, inverse
+from convtwin.layouts.graph.core import Shape, Unsupported, Value, Weight, constant, inverse
 
 WHOLE = (None, None, 1)
+_JOINED_COPIES = 8
 
 
 def _number(bound: Any) -> int | None:
@@ -69,15 +70,22 @@ def _pick(b: Builder, x: Value, picks: dict[int, Any]) -> Value:
     axes, first = list(picks), min(picks)
     if len(axes) == 1:
         return b.take(x, picks[first], first)
-    arrays = [p.read() if isinstance(p, Weight) else p for p in picks.values()]
-    if any(isinstance(array, Value) for array in arrays):
-        raise Unsupported("indexes several axes by computed values")
     if axes != list(range(first, first + len(axes))):
         x, first = b.moveaxis(x, axes, range(len(axes))), 0
     sizes = x.shape[first : first + len(axes)]
-    flat = np.ravel_multi_index(tuple(np.broadcast_arrays(*arrays)), sizes, mode="wrap")
+    flat: Any = 0
+    arrays = [pick.read() if isinstance(pick, Weight) else pick for pick in picks.values()]
+    if (axes[0] == 0 and x.live) or any(isinstance(array, Value) for array in arrays):
+        # Left as nodes: the usual index of the batch is a range that follows its size.
+        for size, array in zip(sizes, arrays, strict=True):
+            cells = (
+                b.apply("mod", array, size) if isinstance(array, Value) else constant(array % size)
+            )
+            flat = b.apply("add", b.apply("multiply", flat, size), cells) if flat else cells
+    else:
+        flat = np.asarray(np.ravel_multi_index(tuple(np.broadcast_arrays(*arrays)), sizes, "wrap"))
     x = b.reshape(x, (*x.shape[:first], math.prod(sizes), *x.shape[first + len(axes) :]))
-    return b.take(x, np.asarray(flat), first)
+    return b.take(x, flat, first)
 
 
 def split(b: Builder, x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
@@ -118,11 +126,11 @@ def pad(
     pairs = [(int(before), int(after)) for before, after in widths]
     grow = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
     crop = ops.Slice(tuple((max(-before, 0), min(after, 0) or None, 1) for before, after in pairs))
-    cropped = grow != tuple(pairs)
-    if cropped and mode == "wrap":
-        x = b.add(crop, x)
-    x = b.add(ops.Pad(grow, mode, float(value or 0)), x)
-    return b.add(crop, x) if cropped and mode != "wrap" else x
+    # Both steps are always there, so that traces in which a width changes sign still agree.
+    steps = [ops.Pad(grow, mode, float(value or 0)), crop]
+    for op in reversed(steps) if mode == "wrap" else steps:
+        x = b.add(op, x)
+    return x
 
 
 def tile(b: Builder, x: Value, counts: Sequence[int]) -> Value:
@@ -131,7 +139,9 @@ def tile(b: Builder, x: Value, counts: Sequence[int]) -> Value:
     if all(n == 1 or count == 1 for n, count in zip(x.shape, padded, strict=True)):
         return b.expand(x, tuple(n * count for n, count in zip(x.shape, padded, strict=True)))
     for axis, count in enumerate(padded):
-        if count != 1:
+        if axis and x.live and x.shape[axis] > 1 and count <= _JOINED_COPIES:
+            x = b.concat([x] * count, axis)  # needs no particular order of the axes
+        elif count != 1:
             x = _copies(b, x, axis, count, inner=False)
     return x
 
@@ -194,6 +204,26 @@ def _write_slice(b: Builder, whole: Value, part: Value, cut: list[tuple[int, Any
     before = [b.slice(whole, axis, None, start)] if written.start else []
     after = [b.slice(whole, axis, stop, None)] if written.stop < whole.shape[axis] else []
     return b.concat([*before, part, *after], axis)
+
+
+def row_numbers(b: Builder, shape: Shape) -> Value:
+    """0, 1, 2... in this shape. It is computed, since a constant could not follow the batch."""
+    numbers = constant(0, "int64")
+    for axis, size in enumerate(shape):
+        ones = b.expand(constant([1], "int64"), (size,))
+        along = b.along_axis(b.add(ops.Along("cumsum", 0), ones), axis, len(shape))
+        stride = math.prod(shape[axis + 1 :])
+        numbers = b.apply(
+            "add", numbers, b.apply("multiply", b.apply("subtract", along, 1), stride)
+        )
+    return numbers
+
+
+def gather(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    """`numpy.take_along_axis`, with indices that are computed."""
+    x, indices = (b.moveaxis(value, axis, -1) for value in (x, indices))
+    starts = b.apply("multiply", row_numbers(b, (*x.shape[:-1], 1)), x.shape[-1])
+    return b.moveaxis(b.take(b.reshape(x, (-1,)), b.apply("add", indices, starts), 0), -1, axis)
 
 
 def windows(b: Builder, x: Value, axis: int, size: int, step: int, dilation: int = 1) -> Value:

@@ -20,10 +20,8 @@ def tables(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each axis with a float matrix (n, o), indices (o,), or indices (o, k) to take the max of."""
     before, after = shapes.space(op, x), shapes.space(op, y)
-    if not is_fixed(before):
-        raise Unsupported(
-            "has no stock equivalent for a free image size. Port it at one size, without dynamic"
-        )
+    if not is_fixed((*before, *after)):
+        raise Unsupported("has no stock equivalent for a free image size. Port it at one size")
     for i, axis in enumerate(shapes.space_axes(op.channels_last, x.rank)):
         n, o = before[i], after[i]
         if isinstance(op, ops.AdaptivePool):

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from convtwin.layouts import geometry
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Shape, Size, Unsupported, Value, permuted
@@ -85,7 +83,8 @@ def infer(op: ops.Op, inputs: Sequence[Value]) -> list[Shape]:
             units = inputs[2].shape[1]
             return [(*x[:2], units * op.directions), *[(x[0], units)] * (op.directions * op.states)]
         case ops.Elementwise():
-            return [np.broadcast_shapes(*(value.shape for value in inputs))]
+            columns = zip(*(value.shape for value in inputs if value.rank), strict=True)
+            return [tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)]
         case ops.Reduce():
             kept = [axis for axis in range(len(x)) if op.keepdims or axis not in op.axes]
             return [tuple(1 if axis in op.axes else x[axis] for axis in kept)]

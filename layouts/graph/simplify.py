@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.core import Free, Graph, Node, Value, Weight, is_fixed, permuted
-from convtwin.layouts.graph.generalise import settle
+from convtwin.layouts.graph.generalise import expressed, has_free_options, settle
 from convtwin.layouts.graph.indexing import WHOLE
 
 Producer = Callable[[Value], Node | None]
@@ -20,16 +20,18 @@ def simplify(graph: Graph) -> Graph:
     nodes = []
     for original in graph.nodes:
         node = replace(original, inputs=tuple(replaced.get(v, v) for v in original.inputs))
-        node = _merge_with_producer(node, producers.get, uses)
-        node = node if isinstance(node.op, ops.Pad) else _plainest(settle(node))
+        node = settle(_merge_with_producer(node, producers.get, uses))
+        node = node if has_free_options(node.op) else _plainest(node)
         if (same := _without_node(node, uses)) is not None:
             replaced[node.output] = same
+            if same.live:
+                same.origin = same.origin or node.output.origin
             uses[same] = uses.get(same, 1) + uses[node.output] - 1
         else:
             nodes.append(node)
             producers.update(dict.fromkeys(node.outputs, node))
     # A pad that follows the input size has had its chance to become `same` in its consumer.
-    return graph.rebuilt(map(settle, nodes), replaced)
+    return graph.rebuilt((part for node in nodes for part in expressed(node)), replaced)
 
 
 def _plainest(node: Node) -> Node:
@@ -91,7 +93,7 @@ def _without_node(node: Node, uses: dict[Value, int]) -> Value | None:
         case ops.Elementwise(function="identity") | ops.Dropout(rate=0):
             return x
         case ops.Reshape() | ops.Transpose() if isinstance(x, Weight):
-            if x.is_constant or uses[x] == 1:
+            if is_fixed(y.shape) and (x.is_constant or uses[x] == 1):
                 return (
                     x.transposed(op.order) if isinstance(op, ops.Transpose) else x.reshaped(y.shape)
                 )
@@ -120,7 +122,8 @@ def _merge_with_producer(node: Node, producer: Producer, uses: dict[Value, int])
             if kept == node.output.shape:
                 return replace(merged, op=replace(reduce, keepdims=False), site=before.site)
         case ops.Pad(mode="constant"), ops.Conv() | ops.Pool():
-            if padded := _with_padding(node, op, before, producer):
+            padded = _with_padding(node, op, before, producer)
+            if padded and not has_free_options(settle(replace(merged, op=padded)).op):
                 return replace(merged, op=padded)
     return node
 

@@ -105,7 +105,9 @@ def _recurrent(w: KerasWriter, op: ops.Recurrent, x: Value, *rest: Any) -> Any:
                 weight = weight.mapped(weight.shape, swap, swap)
             held[f"{side}cell.{slot}"] = weight
     units = Literal(learned[1].shape[1], "units")
-    with_states = any(map(w.graph.use_count, w.node.outputs[1:]))
+    with_states = any(
+        w.graph.use_count(v) for call in w.graph.users[learned[0]] for v in call.outputs[1:]
+    )
     options = {
         "activation": option(op.activation, "tanh"),
         "use_bias": option(op.bias, True),
@@ -116,9 +118,9 @@ def _recurrent(w: KerasWriter, op: ops.Recurrent, x: Value, *rest: Any) -> Any:
         inner = Call(
             f"layers.{_CELLS[op.cell]}", units, **options, dtype=option(x.dtype, "float32")
         )
-        layer = w.layer("Bidirectional", inner, weights=held)
+        layer = w.layer("Bidirectional", inner, weights=held, key=learned)
     else:
-        layer = w.layer(_CELLS[op.cell], units, weights=held, **options)
+        layer = w.layer(_CELLS[op.cell], units, weights=held, key=learned, **options)
     initial = {"initial_state": Group("[]", map(w.tensor, states))} if states else {}
     call = Call(layer, w.tensor(x), **initial)
     return (

@@ -11,14 +11,84 @@ def parameter(
 ) -> Any:
     """A free weight. Stock Keras holds one only in a layer that the input reaches."""
     table = layers.Embedding(1, math.prod(shape), name=name, trainable=trainable, dtype=dtype)
-    index = ops.zeros_like(ops.ravel(anchor)[:1], dtype="int32")
+    index = ops.zeros_like(ops.ravel(anchor)[..., :1], dtype="int32")
     return ops.reshape(table(index), shape)
 
 
-def repeat_like(x: Any, axis: int, other: Any, other_axis: int) -> Any:
-    """Repeat an axis of size 1 to the size that `other` has when the model runs."""
-    line = other[tuple(slice(None) if i == other_axis else 0 for i in range(other.ndim))]
-    return ops.take(x, ops.zeros_like(line, dtype="int32"), axis=axis)
+def constant(anchor: Any, values: Any) -> Any:
+    """An array as a tensor of the model, which must be one that the input reaches."""
+    index = ops.zeros_like(ops.ravel(anchor)[0], dtype="int32")
+    return ops.take(values[None], index, axis=0)
+
+
+def ones_along(x: Any, axis: int, times: int = 1) -> Any:
+    """A size that is known only when the model runs, as a vector of that many ones."""
+    line = x[tuple(slice(None) if i == axis else 0 for i in range(x.ndim))]
+    ones = ops.ones_like(line, dtype="int32")
+    return ops.tile(ones, (times,)) if times > 1 else ones
+
+
+def reshape_free(x: Any, head: list[Any], tail: tuple[int, ...]) -> Any:
+    """Keras infers one size at most. Here each size in `head` is a vector of ones."""
+    rows = ops.cumsum(head[0]) - 1
+    for ones in head[1:]:
+        rows = ops.expand_dims(rows, -1) * ops.sum(ones) + (ops.cumsum(ones) - 1)
+    return ops.take(ops.reshape(x, (-1, *tail)), rows, axis=0)
+
+
+def resize_free(
+    x: Any,
+    axis: int,
+    ones: Any,
+    method: str,
+    scale: float | None = None,
+    align_corners: bool = False,
+) -> Any:
+    """Resize one axis to as many cells as there are `ones`, sampling as PyTorch does."""
+    last = ops.sum(ones_along(x, axis)) - 1
+    cells = ops.cast(ops.cumsum(ones) - 1, "float32")
+    before, after = ops.cast(last + 1, "float32"), ops.max(cells) + 1
+    step = 1 / scale if scale else before / after
+
+    def pick(positions: Any) -> Any:
+        index = ops.minimum(ops.cast(ops.relu(positions), "int32"), last)
+        return ops.take(x, index, axis=axis)
+
+    if method.startswith("nearest"):
+        return pick((cells if method == "nearest" else cells + 0.5) * step)
+    if align_corners:
+        centres = cells * ((before - 1) / ops.maximum(after - 1, 1))
+    else:
+        centres = (cells + 0.5) * step - 0.5
+    y = 0
+    for offset in (0, 1) if method == "linear" else (-1, 0, 1, 2):
+        tap = ops.floor(centres) + offset
+        d = ops.abs(tap - centres)
+        if method == "linear":
+            share = 1 - d
+        elif offset in (0, 1):
+            share = (1.25 * d - 2.25) * d * d + 1
+        else:
+            share = -0.75 * (d - 1) * (d - 2) ** 2
+        share = ops.reshape(share, (-1,) + (1,) * (x.ndim - 1 - axis))
+        y += pick(tap) * ops.cast(share, x.dtype)
+    return y
+
+
+def adaptive_pool_free(x: Any, axis: int, size: int, kind: str) -> Any:
+    """Pool an axis of any length to `size` cells, with PyTorch's windows."""
+    ends = ops.cumsum(ones_along(x, axis)) * size
+    length = ops.max(ends) // size
+    windows = []
+    for i in range(size):
+        inside = ops.logical_and(ends > i * length, ends - size < (i + 1) * length)
+        inside = ops.reshape(inside, (-1,) + (1,) * (x.ndim - 1 - axis))
+        if kind == "max":
+            windows.append(ops.max(ops.where(inside, x, ops.min(x)), axis))
+        else:
+            share = ops.cast(inside, x.dtype)
+            windows.append(ops.sum(x * (share / ops.sum(share)), axis))
+    return ops.stack(windows, axis)
 
 
 def pad_from_input(x: Any, axis: int, before: int, after: int, mode: str) -> Any:
@@ -41,6 +111,12 @@ def dilated_max_pool(
         shifted = [x[(*head, slice(i * d, (i + 1 - k) * d or None, s))] for i in range(k)]
         x = ops.max(ops.stack(shifted, axis=-1), axis=-1)
     return x
+
+
+def grouped_conv(x: Any, kernel: Any, groups: int, **options: Any) -> Any:
+    """`ops.conv` takes no groups in a symbolic model, and the layer takes no computed kernel."""
+    parts = zip(ops.split(x, groups, -1), ops.split(kernel, groups, -1), strict=True)
+    return ops.concatenate([ops.conv(*part, **options) for part in parts], axis=-1)
 
 
 def spread_kernel(kernel: Any, dilation: tuple[int, ...]) -> Any:

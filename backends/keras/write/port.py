@@ -2,6 +2,8 @@
 
 import operator
 import random
+import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -17,8 +19,9 @@ from convtwin.backends.keras import private
 from convtwin.backends.keras.write.source import WEIGHTS_FILE, KerasSourceFile
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.backends.protocols import Tap
+from convtwin.layouts.errors import UnsupportedError
 from convtwin.layouts.graph import trees
-from convtwin.layouts.graph.core import Graph, Value
+from convtwin.layouts.graph.core import Graph, Problem, Site, Value
 from convtwin.layouts.tiling import contiguous
 
 
@@ -30,20 +33,31 @@ class KerasPort:
         self._file = KerasSourceFile(graph, flat)
         self._members = {m for statement in flat.body for m in statement.find(Member) if m.weights}
         self._values: dict[int, Value | None] = {}
-        statements = iter(flat.body)
+        self._sites: dict[int, Site] = {}
+        self._symbols: list[Any] = []  # held, so that their ids stay their own
+        pending = deque(flat.body)
 
         def tap(result: Any) -> Any:
-            symbols = keras.tree.flatten(result)
-            for symbol, target in zip(symbols, next(statements).targets, strict=True):
+            symbols, statement = keras.tree.flatten(result), pending.popleft()
+            for symbol, target in zip(symbols, statement.targets, strict=True):
                 self._values[id(symbol)] = target.value
+                self._sites[id(symbol)] = Site(statement.scope)
             self._symbols += symbols
             return result
 
-        self._symbols: list[Any] = []  # held, so that their ids stay their own
         namespace: dict[str, Any] = {TAP: tap, "__file__": "model.py"}
         exec(compile(self._file.text(taps=True), "model.py", "exec"), namespace)
         with _default_settings(), private.created_with(self._initial_values):
-            self.model = namespace["build"]()
+            try:
+                self.model = namespace["build"]()
+            except Exception as error:
+                raise self._refusal(Site(pending[0].scope if pending else ()), error) from error
+
+    def _refusal(self, site: Site, error: Exception) -> UnsupportedError:
+        lines = re.sub(r"\x1b\[\d+m|\{\{.*?\}\}", "", str(error)).strip().splitlines() or [""]
+        reason = next((x for x in lines if x and not x.startswith("Exception enc")), lines[0])
+        why = f"is more than Keras can do ({type(error).__name__}: {reason.strip():.300})"
+        return UnsupportedError(self._graph.name, [Problem(site, "This step", why)])
 
     @cached_property
     def source(self) -> str:
@@ -62,13 +76,19 @@ class KerasPort:
     def run(self, inputs: Sequence[np.ndarray], tap: Tap | None = None) -> list[np.ndarray]:
         tensors = list(map(keras.ops.convert_to_tensor, inputs))
         with keras.StatelessScope():
-            if tap is not None:
-                outputs = self._run_tapped(tensors, tap)
-            elif isinstance(tree := self._graph.input_tree, dict):
-                outputs = self.model(trees.map_leaves(tensors.__getitem__, tree))
-            else:
-                outputs = self.model(tensors if tensors[1:] else tensors[0])
+            outputs = self._run_tapped(tensors, tap) if tap else self._call(tensors)
         return list(map(keras.ops.convert_to_numpy, trees.leaves(outputs)))
+
+    def _call(self, inputs: list[Any]) -> Any:
+        if isinstance(tree := self._graph.input_tree, dict):
+            given = trees.map_leaves(inputs.__getitem__, tree)
+        else:
+            given = inputs if inputs[1:] else inputs[0]
+        try:
+            return self.model(given)
+        except Exception as error:
+            self._run_tapped(inputs, lambda value, array: None)  # to name the layer
+            raise self._refusal(Site(), error) from error
 
     def _run_tapped(self, inputs: list[Any], tap: Tap) -> Any:
         structure = private.output_structure(self.model)
@@ -77,7 +97,10 @@ class KerasPort:
         )
         for node in private.nodes_behind(structure, lambda symbol: id(symbol) in known):
             args, kwargs = node.arguments.fill_in(known)
-            results = keras.tree.flatten(node.operation(*args, **kwargs))
+            try:
+                results = keras.tree.flatten(node.operation(*args, **kwargs))
+            except Exception as error:  # each backend has error classes of its own
+                raise self._refusal(self._sites.get(id(node.outputs[0]), Site()), error) from error
             for symbol, tensor in zip(node.outputs, results, strict=True):
                 if value := self._values.get(id(symbol)):
                     forced = tap(value, keras.ops.convert_to_numpy(tensor))

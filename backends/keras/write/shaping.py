@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from convtwin.backends.codegen.syntax import Call, Expression, Group, Literal, option
+from convtwin.backends.codegen.syntax import Call, Expression, Form, Group, Literal, option
 from convtwin.backends.codegen.writer import compact, subscript, unit_axes
 from convtwin.backends.keras.write.windows import zero_pad
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Free, Value
+from convtwin.layouts.graph.core import Free, Value, Weight
 
 
 @KerasWriter.writes(ops.Reshape)
@@ -35,14 +35,19 @@ def _transpose(w: KerasWriter, op: ops.Transpose, x: Value) -> Any:
 
 @KerasWriter.writes(ops.Expand)
 def _expand(w: KerasWriter, op: ops.Expand, x: Value) -> Any:
+    if isinstance(x, Weight) and x.is_constant and not x.is_float and x.read().tolist() == [1]:
+        return (
+            Call("ops.cast", w.ones(w.y.shape[0]), "bool")
+            if x.dtype == "bool"
+            else w.ones(w.y.shape[0])
+        )
     y: Expression = w.tensor(x)
     counts = []
     for axis, (before, after) in enumerate(zip(x.shape, w.y.shape, strict=True)):
         count = 1 if before == after else after
         if isinstance(count, Free):
-            other, other_axis, count = w.sized_like(count)
-            y = Call("repeat_like", w.step(y), axis, other, other_axis)
-        counts.append(count)
+            y = Call("ops.take", w.step(y), Form("0 * {}", w.ones(count)), axis=axis)
+        counts.append(1 if isinstance(count, Free) else count)
     return Call("ops.tile", w.step(y), Literal(tuple(counts), "repeats")) if max(counts) > 1 else y
 
 
@@ -57,18 +62,20 @@ def _concat(w: KerasWriter, op: ops.Concat, *parts: Value) -> Any:
 
 @KerasWriter.writes(ops.Slice)
 def _slice(w: KerasWriter, op: ops.Slice, x: Value) -> Any:
-    return subscript(w.tensor(x), op.bounds)
+    y = subscript(w.tensor(x), op.bounds)
+    # A symbolic tensor takes a slice only within a tuple.
+    return y if "," in y.template else Form(y.template[:-1] + ", ...]", *y.parts)
 
 
 @KerasWriter.writes(ops.Take)
 def _take(w: KerasWriter, op: ops.Take, x: Any, indices: Value) -> Any:
-    if op.axis == 0 and x.rank == 2 and x.is_float and w.holds([x]):
+    is_table = op.axis == 0 and x.rank == 2 and x.is_float and indices.rank and indices.live
+    if is_table and w.owns([x], lambda node: (node.op, node.inputs[0], node.inputs[-1].live)):
         sizes = Literal(x.shape[0], "input_dim"), Literal(x.shape[1], "output_dim")
         return Call(
             w.layer("Embedding", *sizes, weights={"embeddings": x}, key=x), w.tensor(indices)
         )
-    given = w.beside(indices) if indices.rank == 1 else w.tensor(indices)
-    return Call("ops.take", w.tensor(x), given, axis=op.axis)
+    return w.take(w.tensor(x), indices, op.axis)
 
 
 @KerasWriter.writes(ops.Roll)

@@ -1,5 +1,6 @@
 """The text of `model.py`: a function for each block, `build` for the model, and `load`."""
 
+import re
 from collections import Counter
 
 from convtwin.backends.codegen import assembly, blocks, names
@@ -35,12 +36,33 @@ _LOAD = '''def load(path=WEIGHTS):
     return model'''
 
 
+# Where an operation's name is not that of the function that is written for it.
+_WRITTEN_AS = {
+    **{"add": " + ", "subtract": " - ", "multiply": " * ", "truedivide": " / ", "power": " ** "},
+    **{"negative": "-{", "less": " < ", "greater": " > ", "getitem": "[", "floordivide": " // "},
+    **{"lessequal": " <= ", "greaterequal": " >= ", "absolute": "ops.abs", "rmsnorm": "ops.rms"},
+}
+
+
+def _operations_in(flat: Block) -> set[str]:
+    """The `keras.ops` that the source may call, without their underscores."""
+    code = "\n".join({form.template for line in flat.body for form in line.find(Form)})
+    for name, source in reversed(assembly.helpers_of(helpers).items()):
+        code += source if re.search(rf"\b{name}\b", code) else ""
+    called = {name.replace("_", "") for name in re.findall(r"ops\.(?:image\.)?(\w+)", code)}
+    return called | {name for name, spelling in _WRITTEN_AS.items() if spelling in code}
+
+
 class KerasSourceFile:
     def __init__(self, graph: Graph, flat: Block) -> None:
         self.graph = graph
         self._reserved = names.RESERVED | set(assembly.helpers_of(helpers)) | {"Any"}
+        self._operations = _operations_in(flat)
         taken = names.Namespace()
-        self._input_names = [taken.claim(names.identifier(p.name, "x")) for p in graph.inputs]
+        self._input_names = [
+            taken.claim(self._apart(names.identifier(port.name, "x"), "input"))
+            for port in graph.inputs
+        ]
         self.root = blocks.fold(flat, self._new_namer)
         self._definitions = define(self.root, self._title, "_", self._reserved)
         # The inputs are needed at the end, so they cannot be the `x` that each line replaces.
@@ -53,12 +75,18 @@ class KerasSourceFile:
 
         def name(member: Member, prefix: str, wanted: str) -> None:
             if prefix:
-                member.full_name = taken.claim(f"{prefix}_{names.plain(wanted) or member.label}")
+                full = f"{prefix}_{names.plain(wanted) or member.label}"
             else:
-                member.full_name = taken.claim(names.identifier(wanted, member.label))
+                full = names.identifier(wanted, member.label)
+            member.full_name = taken.claim(self._apart(full, "layer"))
             member.name = member.full_name.removeprefix(f"{prefix}_" if prefix else "")
 
         return name
+
+    def _apart(self, name: str, suffix: str) -> str:
+        """Keras names operations `add`, `add_1`... by a global count, and no layer may clash."""
+        stem = re.sub(r"_\d+$|_", "", name)
+        return f"{name}_{suffix}" if stem in self._operations else name
 
     def _title(self, block: Block) -> str:
         kind = "block" if block.frame.container else names.snake_case(block.frame.kind)

@@ -1,6 +1,7 @@
 """Convolutions, pools and resizing. Feature maps arrive channels-last."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,15 @@ from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.layouts import geometry, weights
 from convtwin.layouts.geometry import Pairs
 from convtwin.layouts.graph import ops, sampling, shapes
-from convtwin.layouts.graph.core import Value, Weight, constant, inverse, is_fixed
+from convtwin.layouts.graph.core import (
+    Free,
+    Unsupported,
+    Value,
+    Weight,
+    constant,
+    inverse,
+    is_fixed,
+)
 from convtwin.layouts.graph.indexing import WHOLE
 from convtwin.layouts.graph.simplify import is_non_negative
 
@@ -29,9 +38,10 @@ def _padding(w: KerasWriter, op: ops.Conv | ops.Pool, pads: Any) -> tuple[str, P
     """Keras's `padding`, and what must be padded beforehand."""
     if pads != "same" and not any(map(any, pads)):
         return "valid", None
-    return (
-        ("same", None) if pads in ("same", shapes.fixed_same_padding(w.node)) else ("valid", pads)
-    )
+    # A shared layer has one `padding`, which must be exact at the size of each call.
+    calls = w.graph.users[w.node.inputs[1]] if isinstance(op, ops.Conv) else [w.node]
+    exact = all(pads == shapes.fixed_same_padding(call) for call in calls if call.op == op)
+    return ("same", None) if pads == "same" or exact else ("valid", pads)
 
 
 def _to_keras_kernel(kernel: Any, depthwise_over: int = 0) -> Weight:
@@ -41,6 +51,8 @@ def _to_keras_kernel(kernel: Any, depthwise_over: int = 0) -> Weight:
 
 
 def _computed_kernel(w: KerasWriter, kernel: Value) -> Expression:
+    if isinstance(kernel, Weight) and w.graph.use_count(kernel) == 1:
+        return w.tensor(_to_keras_kernel(kernel))
     order = inverse(weights.kernel_order_to_torch(kernel.rank))
     return w.step(Call("ops.transpose", w.tensor(kernel), order), "kernel")
 
@@ -70,7 +82,11 @@ def _conv(w: KerasWriter, op: ops.Conv, x: Value, kernel: Value, bias: Value | N
         if depthwise:
             shape = Literal((*kernel.shape[2:], op.groups, filters // op.groups), "shape")
             moved = w.step(Call("ops.reshape", moved, shape))
-        y = Call("ops.depthwise_conv" if depthwise else "ops.conv", y, moved, **options)
+            y = Call("ops.depthwise_conv", y, moved, **options)
+        elif op.groups > 1:
+            y = Call("grouped_conv", y, moved, groups=op.groups, **options)
+        else:
+            y = Call("ops.conv", y, moved, **options)
     else:
         own, bias = w.own_bias(kernel, bias)
         size = Literal(compact(kernel.shape[2:]), "kernel_size")
@@ -129,7 +145,12 @@ def _conv_transpose(
         args = Literal(filters, "filters"), Literal(compact(size), "kernel_size")
         biased = option(own is not None, True)
         layer = w.layer(
-            f"Conv{count}DTranspose", *args, weights=held, key=group, **options, use_bias=biased
+            f"Conv{count}DTranspose",
+            *args,
+            weights=held,
+            key=(kernel, group),
+            **options,
+            use_bias=biased,
         )
         parts.append(Call(layer, part))
     y = w.concatenate([w.step(part, "group") for part in parts], -1) if parts[1:] else parts[0]
@@ -195,8 +216,7 @@ def _resample(w: KerasWriter, op: ops.Resize | ops.AdaptivePool, x: Value) -> Ex
             result = letters.replace(letters[axis], "o")
             y = Call("ops.einsum", f"{letters},{letters[axis]}o->{result}", y, matrix)
         else:
-            indices = constant(table)
-            y = Call("ops.take", y, w.tensor(indices), axis=axis)
+            y = w.take(y, constant(table), axis)
             y = Call("ops.max", w.step(y), axis=axis + 1) if table.ndim == 2 else y
     return y
 
@@ -204,7 +224,36 @@ def _resample(w: KerasWriter, op: ops.Resize | ops.AdaptivePool, x: Value) -> Ex
 @KerasWriter.writes(ops.AdaptivePool)
 def _adaptive_pool(w: KerasWriter, op: ops.AdaptivePool, x: Value) -> Any:
     # Keras's own adaptive layers fail on sizes of 1, and in TFLite.
-    return _resample(w, op, x)
+    if is_fixed(shapes.space(op, x)):
+        return _resample(w, op, x)
+    y = w.tensor(x)
+    for axis, size in enumerate(op.size, start=1):
+        y = Call("adaptive_pool_free", w.step(y), axis, Literal(size, "size"), op.kind)
+    return y
+
+
+def _resample_free(w: KerasWriter, op: ops.Resize, x: Value) -> Expression:
+    if op.antialias:
+        raise Unsupported(
+            "has antialiasing to a size that follows the input. Leave dynamic=True out"
+        )
+    y = w.tensor(x)
+    for axis, size in enumerate(shapes.space(op, w.y), start=1):
+        scale = op.scale[axis - 1] if op.scale else None
+        if scale is None or not isinstance(size, Free):
+            ones = w.ones(size)
+        else:
+            ratio = Fraction(scale).limit_denominator(64)
+            if ratio != scale:
+                raise Unsupported(f"scales a free size by {scale}. Leave dynamic=True out")
+            ones = Call("ones_along", w.tensor(x), axis, times=option(ratio.numerator, 1))
+            every = ratio.denominator
+            ones = w.step(
+                Form("{}[..., {}::{}]", ones, every - 1, every) if every > 1 else ones, "ones"
+            )
+        rule = {"scale": option(scale, None), "align_corners": option(op.align_corners, False)}
+        y = Call("resize_free", w.step(y), axis, ones, op.method, **rule)
+    return y
 
 
 @KerasWriter.writes(ops.Resize)
@@ -226,7 +275,7 @@ def _resize(w: KerasWriter, op: ops.Resize, x: Value) -> Any:
                 "antialias": option(op.antialias, False),
             }
             return Call("ops.image.resize", w.tensor(x), Literal(sizes, "size"), **options)
-    return _resample(w, op, x)
+    return (_resample if is_fixed((*sizes, *shapes.space(op, x))) else _resample_free)(w, op, x)
 
 
 @KerasWriter.writes(ops.PixelShuffle)
@@ -238,7 +287,7 @@ def _pixel_shuffle(w: KerasWriter, op: ops.PixelShuffle, x: Value) -> Any:
     def reordered(y: Expression, index: np.ndarray) -> Expression:
         if op.blocks_first or deep == op.factor**2:
             return y
-        return Call("ops.take", w.step(y), w.beside(constant(index)), axis=-1)
+        return w.take(w.step(y), constant(index), -1)
 
     if op.inverse:
         return reordered(Call("ops.space_to_depth", y, factor), np.argsort(order))

@@ -7,9 +7,32 @@ from typing import Any, ClassVar
 import numpy as np
 
 from convtwin.backends.codegen.names import snake_case
-from convtwin.backends.codegen.syntax import Call, Expression, Group, Literal, Member, option
+from convtwin.backends.codegen.syntax import Call, Expression, Form, Group, Literal, Member, option
 from convtwin.backends.codegen.writer import Writer, is_listed, listed
-from convtwin.layouts.graph.core import Free, Shape, Unsupported, Value, Weight
+from convtwin.layouts.graph.core import Free, Shape, Size, Value, Weight
+
+
+def _narrowed(dtype: str) -> str:
+    return "int32" if dtype == "int64" else dtype
+
+
+def _exact_float(integers: np.ndarray) -> str:
+    return "float32" if np.array_equal(integers.astype("float32"), integers) else "float64"
+
+
+def _array(array: np.ndarray) -> Call:
+    return Call("np.array", Literal(listed(array), "constant"), _narrowed(array.dtype.name))
+
+
+def _interleaving(indices: np.ndarray) -> Form | None:
+    """The order of a channel or pixel shuffle, as the rule that gives it."""
+    count = len(indices)
+    if count < 4 or indices[1] < 2 or count % indices[1]:
+        return None
+    if not np.array_equal(indices, np.arange(count).reshape(-1, indices[1]).T.ravel()):
+        return None
+    sizes = Literal(count, "channels"), Literal(int(indices[1]), "step")
+    return Form("np.arange({}).reshape(-1, {}).T.ravel()", *sizes)
 
 
 class KerasWriter(Writer):
@@ -25,7 +48,7 @@ class KerasWriter(Writer):
         key: Any = None,
         **kwargs: Any,
     ) -> Member:
-        """A stock layer. One with weights is made once, however often they are used."""
+        """A stock layer. One with weights is made once for each `key`, by default the node's own."""
         held = {slot: weight for slot, weight in (weights or {}).items() if weight is not None}
         if held:
             kwargs.setdefault("trainable", option(any(w.trainable for w in held.values()), True))
@@ -36,7 +59,7 @@ class KerasWriter(Writer):
         def make() -> Member:
             return Member(Call(f"layers.{kind}", *args, **kwargs), label, held, role is not None)
 
-        return self.member((self.node.inputs[1:], key), make) if held else make()
+        return self.member(key or self.node.inputs[1:], make) if held else make()
 
     @property
     def is_batched(self) -> bool:
@@ -49,11 +72,12 @@ class KerasWriter(Writer):
         if weight in self.variables and not weight.is_constant:
             return self.variables[weight]
         name = re.split("[./]", weight.name)[-1] or "constant"
-        anchor = next(
-            self.variables[v] for v in (*self.node.inputs, *reversed(self.variables)) if v.live
-        )
+        candidates = (*self.node.inputs, *reversed(self.variables))
+        anchor = next(self.variables[value] for value in candidates if value.live)
+        if is_listed(weight):
+            return self.step(Call("constant", anchor, _array(weight.read())), name)
         # Indices and masks are stored as floats: Embedding holds nothing else.
-        dtype = weight.dtype if weight.is_float else "float32"
+        dtype = weight.dtype if weight.is_float else _exact_float(weight.read())
         table = weight.mapped(
             (1, -1), lambda a: a.reshape(1, -1).astype(dtype), lambda a: a.reshape(weight.shape)
         )
@@ -66,9 +90,7 @@ class KerasWriter(Writer):
         )
         found = self.step(Member(call, name, {"embeddings": table}, auxiliary=True), name)
         if not weight.is_float:
-            found = self.step(
-                Call("ops.cast", found, "bool" if weight.dtype == "bool" else "int32")
-            )
+            found = self.step(Call("ops.cast", found, _narrowed(weight.dtype)))
         self.variables[weight] = found
         return found
 
@@ -78,9 +100,22 @@ class KerasWriter(Writer):
             array = value.read()
             while array.ndim > 1 and len(array) == 1:
                 array = array[0]
-            dtype = "int32" if array.dtype == np.int64 else value.dtype
-            return Call("np.array", Literal(listed(array), "constant"), dtype)
+            return _array(array)
         return self.operand(value)
+
+    def ones(self, size: Size) -> Expression:
+        """A size as a vector of that many ones: the only form in which a free one can be used."""
+        if not isinstance(size, Free):
+            return self.step(
+                Call(
+                    "constant",
+                    self.variables[self.graph.inputs[0].value],
+                    Call("np.ones", size, "int32"),
+                ),
+                "ones",
+            )
+        other, axis, times = self.sized_like(size)
+        return self.step(Call("ones_along", other, axis, times=option(times, 1)), "ones")
 
     def reshape(self, x: Expression, before: Shape, after: Shape, layer: bool = False) -> Call:
         sizes = [-1 if isinstance(size, Free) else size for size in after]
@@ -89,9 +124,16 @@ class KerasWriter(Writer):
             if len(after) == 2 and len(before) > 2:
                 return Call(self.layer("Flatten"), x)
             return Call(self.layer("Reshape", Literal(tuple(sizes[1:]), "shape")), x)
-        if sizes.count(-1) > 1:
-            raise Unsupported("has several sizes that follow the input, and Keras infers only one")
-        return Call("ops.reshape", x, Literal(tuple(sizes), "shape"))
+        if sizes.count(-1) < 2:
+            return Call("ops.reshape", x, Literal(tuple(sizes), "shape"))
+        tail = len(sizes) - sizes[::-1].index(-1)
+        head = Group("[]", map(self.ones, after[:tail]))
+        return Call("reshape_free", x, head, Literal(after[tail:], "shape"))
+
+    def take(self, x: Expression, indices: Value, axis: int) -> Call:
+        if not (isinstance(indices, Weight) and indices.is_constant and indices.rank == 1):
+            return Call("ops.take", x, self.tensor(indices), axis=axis)
+        return Call("ops.take", x, _interleaving(indices.read()) or self.beside(indices), axis=axis)
 
     def concatenate(self, parts: Sequence[Expression], axis: int) -> Call:
         return Call("ops.concatenate", Group("[]", parts), axis=axis)

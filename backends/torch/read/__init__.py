@@ -1,6 +1,23 @@
 """Read a module by running it. Each family of functions registers its readers on import."""
 
-from convtwin.backends.torch.read import arithmetic, norms, sequences, shaping, windows
+from convtwin.backends.torch.read import (
+    arithmetic,
+    formulas,
+    norms,
+    patches,
+    sequences,
+    shaping,
+    windows,
+)
 from convtwin.backends.torch.read.source import TorchSource
 
-__all__ = ["TorchSource", "arithmetic", "norms", "sequences", "shaping", "windows"]
+__all__ = [
+    "TorchSource",
+    "arithmetic",
+    "formulas",
+    "norms",
+    "patches",
+    "sequences",
+    "shaping",
+    "windows",
+]

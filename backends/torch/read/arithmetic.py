@@ -2,12 +2,14 @@
 
 import functools
 import math
+import string
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from convtwin.backends.torch.read import formulas
 from convtwin.backends.torch.read.registry import Context, reads
 from convtwin.layouts.graph import algebra, ops
 from convtwin.layouts.graph.builder import Operand, axes_of
@@ -65,7 +67,8 @@ def _parametrised(name: str, b: Context, x: Value, *args: float, **kwargs: float
 def _logical(function: str, b: Context, *operands: Value) -> Value:
     if b.dtype != "bool":
         raise Unsupported("is supported on booleans only")
-    return b.apply(function, *operands)
+    truths = [b.cast(operand, "bool") for operand in operands]
+    return b.apply("not_equal" if function == "logical_xor" else function, *truths)
 
 
 for _names, _function in _FUNCTIONS.items():
@@ -75,6 +78,7 @@ for _name in _WITH_PARAMETERS:
 for _name, _operators in {
     "and": "__and__ __iand__",
     "or": "__or__ __ior__",
+    "xor": "__xor__ __ixor__",
     "not": "__invert__",
 }.items():
     reads(f"logical_{_name} bitwise_{_name} {_operators}")(
@@ -82,6 +86,8 @@ for _name, _operators in {
     )
 reads("rsub __rsub__")(functools.partial(_reflected, "subtract"))
 reads("__rdiv__ __rtruediv__")(functools.partial(_reflected, "divide"))
+reads("__rfloordiv__")(functools.partial(_reflected, "floor_divide"))
+reads("__rmod__")(functools.partial(_reflected, "mod"))
 reads("__rpow__")(functools.partial(_reflected, "power"))
 reads(torch.special.expit)(functools.partial(_plain, "sigmoid"))
 reads(torch.special.erf)(functools.partial(_plain, "erf"))
@@ -100,7 +106,7 @@ reads("sub subtract __sub__")(functools.partial(_sum, "subtract"))
 @reads("div divide true_divide __truediv__ __idiv__")
 def _divide(b: Context, x: Operand, other: Operand, *, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "trunc":
-        raise Unsupported("is not supported with rounding_mode='trunc'")
+        return formulas.truncated(b, b.apply("divide", x, other))
     return b.apply("floor_divide" if rounding_mode else "divide", x, other)
 
 
@@ -109,24 +115,14 @@ def _power(b: Context, x: Operand, exponent: Operand) -> Value:
     return b.apply("square", x) if exponent == 2 else b.apply("power", x, exponent)
 
 
-@reads("log2")
-def _log2(b: Context, x: Value) -> Value:
-    return b.apply("divide", b.apply("log", x), math.log(2))
-
-
-@reads("log10")
-def _log10(b: Context, x: Value) -> Value:
-    return b.apply("divide", b.apply("log", x), math.log(10))
-
-
 @reads("addcmul")
 def _add_product(b: Context, x: Value, tensor1: Value, tensor2: Value, *, value: Any = 1) -> Value:
     return _sum("add", b, x, b.apply("multiply", tensor1, tensor2), alpha=value)
 
 
-@reads("lerp")
-def _lerp(b: Context, x: Value, end: Value, weight: Operand) -> Value:
-    return b.apply("add", x, b.apply("multiply", b.apply("subtract", end, x), weight))
+@reads("addcdiv")
+def _add_ratio(b: Context, x: Value, tensor1: Value, tensor2: Value, *, value: Any = 1) -> Value:
+    return _sum("add", b, x, b.apply("divide", tensor1, tensor2), alpha=value)
 
 
 @reads("gelu")
@@ -213,6 +209,10 @@ for _name in ("softmax", "log_softmax", "cumsum"):
     reads(_name)(functools.partial(_along, _name))
 
 
+reads(torch.special.softmax)(functools.partial(_along, "softmax"))
+reads(torch.special.log_softmax)(functools.partial(_along, "log_softmax"))
+
+
 @reads(F.softmin)
 def _softmin(b: Context, x: Value, dim: int | None = None, dtype: Any = None) -> Value:
     return _along("softmax", b, b.apply("negative", x), dim)
@@ -263,7 +263,7 @@ def _spread(
     spread = b.reduce("var", x, dim, keepdim)
     if lost := unbiased if correction is None else correction:
         count = math.prod(x.shape[axis] for axis in axes_of(x, dim))
-        spread = b.apply("multiply", spread, count / (count - lost) if count > lost else math.nan)
+        spread = b.apply("multiply", spread, count / (count - lost) if count > lost else math.inf)
     spread = b.apply("sqrt", spread) if name.startswith("std") else spread
     return (spread, b.reduce("mean", x, dim, keepdim)) if name.endswith("mean") else spread
 
@@ -303,9 +303,9 @@ def _linear(b: Context, x: Value, weight: Value, bias: Value | None = None) -> V
     return product if bias is None else b.apply("add", product, bias)
 
 
-@reads("matmul mm bmm mv dot vdot __matmul__")
-def _matmul(b: Context, x: Value, other: Value) -> Value:
-    return algebra.matmul(b, x, other)
+@reads("matmul mm bmm mv dot vdot __matmul__", torch.linalg.matmul)
+def _matmul(b: Context, x: Value, other: Any = None, mat2: Any = None) -> Value:
+    return algebra.matmul(b, x, other or mat2)
 
 
 @reads("addmm baddbmm")
@@ -317,6 +317,16 @@ def _add_matmul(
     product = algebra.matmul(b, left, right)
     product = product if alpha == 1 else b.apply("multiply", product, alpha)
     return _sum("add", b, product, x, alpha=beta) if beta else product
+
+
+@reads("tensordot")
+def _tensordot(b: Context, x: Value, other: Value, dims: Any = 2) -> Value:
+    mine, theirs = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    left, right = list(string.ascii_lowercase[: x.rank]), list(string.ascii_uppercase[: other.rank])
+    for i, j in zip(mine, theirs, strict=True):
+        right[j] = left[i]
+    result = [letter for letter in left + right if (letter in left) != (letter in right)]
+    return algebra.einsum(b, "{},{}->{}".format(*map("".join, (left, right, result))), x, other)
 
 
 @reads("outer")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from convtwin.backends.torch.read.registry import MODULE_READERS, Context, reads
+from convtwin.backends.torch.read.registry import Context, reads
 from convtwin.layouts.graph import algebra, indexing, ops
 from convtwin.layouts.graph.builder import per_axis
 from convtwin.layouts.graph.core import Value
@@ -118,7 +118,7 @@ def _cosine(b: Context, x1: Value, x2: Value, dim: int = 1, eps: float = 1e-8) -
 
 @reads(torch._weight_norm)
 def _weight_norm(b: Context, v: Value, g: Value, dim: int = 0) -> Value:
-    others = [axis for axis in range(v.rank) if axis != dim]
+    others = [axis for axis in range(v.rank) if dim == -1 or axis != dim % v.rank]
     return b.apply("multiply", v, b.apply("divide", g, algebra.norm(b, v, 2, others, True)))
 
 
@@ -144,11 +144,12 @@ for _count in (1, 2, 3):
     reads(f"dropout{_count}d")(functools.partial(_dropout, "plain", _count))
 
 
-def _stochastic_depth(b: Context, module: Any, x: Value) -> Value:
-    """At inference it runs no operation at all, so it is known by its class."""
-    rate = getattr(module, "p", None) or getattr(module, "drop_prob", None) or 0.0
-    first = 0 if getattr(module, "mode", "row") == "batch" else 1
-    return algebra.dropout(b, x, rate, shared=tuple(range(first, x.rank)))
+@torch.overrides.wrap_torch_function(lambda x, *_: (x,))
+def stochastic_depth(x: torch.Tensor, rate: float, per_sample: bool) -> torch.Tensor:
+    """Stands for a layer that runs no operation at all at inference, so that tracing sees it."""
+    return x
 
 
-MODULE_READERS.update(dict.fromkeys(("StochasticDepth", "DropPath"), _stochastic_depth))
+@reads(stochastic_depth)
+def _stochastic_depth(b: Context, x: Value, rate: float, per_sample: bool) -> Value:
+    return algebra.dropout(b, x, rate, shared=tuple(range(per_sample, x.rank)))

@@ -12,8 +12,6 @@ from convtwin.layouts.graph.trace import Recorder
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 READERS: dict[Any, Callable[..., Any]] = {}
-# By class name, since several libraries define the same layer and need not be installed.
-MODULE_READERS: dict[str, Callable[..., Any]] = {}
 
 
 class Context(Recorder):

@@ -1,14 +1,15 @@
-"""Follow which module is running, and read whole the modules that have a reader of their own."""
+"""Follow which module is running, and put registered rewrites in the place of theirs."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import nn
 
-from convtwin.backends.rewrites import implementing_class, rewrite_for
-from convtwin.backends.torch.read.registry import MODULE_READERS
+from convtwin.backends.rewrites import rewrite_for
+from convtwin.backends.torch.read.norms import stochastic_depth
 from convtwin.backends.torch.read.tracer import Tracer, tensors_in
 from convtwin.layouts.graph import trees
 from convtwin.layouts.graph.core import Frame, Site
@@ -32,7 +33,7 @@ def following(root: nn.Module, tracer: Tracer) -> Iterator[None]:
     b.module = root
 
     def enter(module: nn.Module, args: Any, kwargs: Any) -> Any:
-        whole = not tracer.pauses and bool(rewrite_for(module, "forward") or _reader(module))
+        whole = not tracer.pauses and bool(rewrite_for(module, "forward"))
         stack.append((b.module, b.site, (args, kwargs) if whole else None))
         b.module = module
         if module is not root:
@@ -44,17 +45,15 @@ def following(root: nn.Module, tracer: Tracer) -> Iterator[None]:
         # The original runs unseen, so it gets copies that it may overwrite or return.
         return trees.map_leaves(lambda x: x.clone() if tensors_in(x) else x, (args, kwargs))
 
-    def leave(module: nn.Module, _: Any, output: Any) -> None:
+    def leave(module: nn.Module, args: Any, output: Any) -> Any:
         outer, site, call = stack.pop()
-        if call:
-            args, kwargs = call
-            if rewrite := rewrite_for(module, "forward"):
-                tracer.pauses -= 1
-                tracer.restate(output, rewrite(module, *args, **kwargs))
-            else:
-                tracer.hold(output, _reader(module)(b, module, *tracer.values(args)))
-                tracer.pauses -= 1
+        if call and (rewrite := rewrite_for(module, "forward")):
+            tracer.pauses -= 1
+            tracer.restate(output, rewrite(module, *call[0], **call[1]))
+        elif args and output is args[0] and (rate := _drop_path_rate(module)):
+            output = stochastic_depth(output, rate, getattr(module, "mode", "row") != "batch")
         b.module, b.site = outer, site
+        return output
 
     with ExitStack() as hooks:
         for module in paths:
@@ -65,8 +64,12 @@ def following(root: nn.Module, tracer: Tracer) -> Iterator[None]:
         yield
 
 
-def _reader(module: nn.Module) -> Any:
-    return MODULE_READERS.get(implementing_class(module, "forward").__name__)
+def _drop_path_rate(module: nn.Module) -> float:
+    """Known by name, since many libraries and models have a copy of their own."""
+    if not re.search("DropPath|StochasticDepth|DropConnect", type(module).__name__):
+        return 0
+    rates = (getattr(module, name, None) for name in ("p", "drop_prob", "rate", "drop_rate"))
+    return next((rate for rate in rates if isinstance(rate, float)), 0)
 
 
 def _is_plain(module: nn.Module) -> bool:

@@ -56,8 +56,8 @@ def _multi_head(
     average_attn_weights: bool,
     **rest: Any,
 ) -> Any:
-    if query.rank != 3 or bias_k or add_zero_attn or rest.get("static_k") or rest.get("static_v"):
-        raise Unsupported("is not supported unbatched, or with add_bias_kv or add_zero_attn")
+    if query.rank != 3 or rest.get("static_k") or rest.get("static_v"):
+        raise Unsupported("is not supported without a batch, or with static keys or values")
 
     def project(name: str, x: Value, weight: Value, bias: Optional) -> Value:
         with b.within(name, "Linear"):
@@ -67,6 +67,10 @@ def _multi_head(
     for i, (name, x) in enumerate({"query": query, "key": key, "value": value}.items()):
         weight = rest.get(f"{name[0]}_proj_weight") or _third(b, in_weight, i)
         x = project(name, b.swapaxes(x, 0, 1), weight, in_bias and _third(b, in_bias, i))
+        if extra := {"key": bias_k, "value": bias_v}.get(name):
+            x = b.concat([x, b.expand(extra, (x.shape[0], 1, width))], 1)
+        if add_zero_attn and name != "query":
+            x = indexing.pad(b, x, ((0, 0), (0, 1), (0, 0)))
         projected.append(algebra.split_heads(b, x, heads))
     masks = []
     if attn_mask:
@@ -74,6 +78,8 @@ def _multi_head(
         masks.append(b.reshape(attn_mask, per_head) if attn_mask.rank == 3 else attn_mask)
     if key_padding_mask:
         masks.append(b.reshape(key_padding_mask, (-1, 1, 1, key.shape[0])))
+    added = (0, bool(bias_k) + add_zero_attn)
+    masks = [indexing.pad(b, mask, [*[(0, 0)] * (mask.rank - 1), added]) for mask in masks]
     masks = [b.apply("logical_not", mask) if mask.dtype == "bool" else mask for mask in masks]
     q, k, v = projected
     mixed, scores = algebra.attention(b, q, k, v, masks, rate=dropout_p, forced=training)

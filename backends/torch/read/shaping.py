@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from convtwin.backends.torch.read.registry import Context, reads
 from convtwin.layouts.graph import indexing
 from convtwin.layouts.graph.builder import Operand
-from convtwin.layouts.graph.core import Unsupported, Value, Weight
+from convtwin.layouts.graph.core import Unsupported, Value, Weight, constant
 
 Tensor: Any = torch.Tensor
 _PAD_MODES = {"replicate": "edge", "circular": "wrap"}
@@ -33,6 +33,11 @@ def _same(b: Context, x: Value, *_: Any, **__: Any) -> Value:
 @reads(Tensor.data.__get__)
 def _data(b: Context, x: Value) -> Value:
     return b.apply("stop_gradient", x) if x.live else x
+
+
+@reads(Tensor.data.__set__)
+def _set_data(b: Context, x: Value, data: Value) -> Value:
+    return data
 
 
 @reads("view reshape unflatten")
@@ -86,6 +91,11 @@ def _concat(b: Context, tensors: list[Value], dim: int = 0) -> Value:
 @reads("hstack")
 def _hstack(b: Context, tensors: list[Value]) -> Value:
     return b.concat(tensors, min(1, tensors[0].rank - 1))
+
+
+@reads("vstack")
+def _vstack(b: Context, tensors: list[Value]) -> Value:
+    return b.concat([b.lift(x, max(x.rank, 2)) for x in tensors], 0)
 
 
 @reads("stack")
@@ -142,14 +152,28 @@ def _index_select(b: Context, x: Value, dim: int, index: Value) -> Value:
 @reads("gather")
 def _gather(b: Context, x: Value, dim: int, index: Value) -> Value:
     if not isinstance(index, Weight):
-        raise Unsupported("is supported with constant indices only")
+        sizes = enumerate(zip(index.shape, x.shape, strict=True))
+        key = [slice(n if n < m and axis != dim % x.rank else None) for axis, (n, m) in sizes]
+        return indexing.gather(b, indexing.index(b, x, tuple(key)), index, dim)
     # Axes along which the indices are all alike, such as the batch, stay out of the lookup.
     dim, positions, lead = dim % x.rank, index.read(), 0
     while lead < dim and index.shape[lead] == x.shape[lead] and np.all(positions == positions[0]):
         positions, lead = positions[0], lead + 1
-    key: list[Any] = list(np.indices(positions.shape, sparse=True))
-    key[dim - lead] = positions
-    return indexing.index(b, x, (*[slice(None)] * lead, *key))
+    grids = list(np.indices(positions.shape, sparse=True))
+    grids[dim - lead] = positions
+    return indexing.index(b, x, (*[slice(None)] * lead, *grids))
+
+
+@reads("take_along_dim")
+def _take_along(b: Context, x: Value, indices: Value, dim: int) -> Value:
+    return indexing.gather(b, x, indices, dim)
+
+
+@reads(F.one_hot)
+def _one_hot(b: Context, x: Value, num_classes: int = -1) -> Value:
+    if num_classes < 0:
+        raise Unsupported("has a size that depends on the input's values. Give num_classes")
+    return b.apply("equal", b.unsqueeze(x, -1), constant(np.arange(num_classes)))
 
 
 @reads(F.embedding)
@@ -162,6 +186,11 @@ def _embedding(b: Context, x: Value, weight: Value, *, max_norm: Any = None, **_
 @reads("flip")
 def _flip(b: Context, x: Value, *axes: Any, dims: Any = ()) -> Value:
     return indexing.flip(b, x, _numbers(*axes, dims))
+
+
+@reads("fliplr")
+def _flip_columns(b: Context, x: Value) -> Value:
+    return indexing.flip(b, x, 1)
 
 
 @reads("rot90")

@@ -74,7 +74,9 @@ class TorchSource:
     def _call_model(self, tensors: dict[trees.Path, torch.Tensor]) -> Any:
         given = trees.map_paths(tensors.get, self._arguments)
         names = self._parameter_names()
-        if isinstance(given, dict) and (len(names) != 1 or set(given) == set(names)):
+        if isinstance(given, dict) and (
+            not names or set(given) <= set(names) or (names[1:] and names[0] in given)
+        ):
             return self.module(**given)
         if isinstance(given, tuple | list) and (len(names) != 1 or len(given) == 1):
             return self.module(*given)
@@ -93,7 +95,7 @@ class TorchSource:
             first, *rest = path or (0,)
             if isinstance(first, int):
                 spread = len(names) > 1 or len(self._paths) == 1
-                default = f"{names[0] if names else 'x'}_{first}" if path else "x"
+                default = f"{names[0] if names else 'x'}_{first}" if self._paths[1:] else "x"
                 first = names[first] if spread and first < len(names) else default
             return "_".join(map(str, (first, *rest)))
 

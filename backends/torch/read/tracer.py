@@ -29,12 +29,25 @@ _METADATA = {
     *("data_ptr", "cudnn_is_acceptable", "_has_compatible_shallow_copy_type", "_assert"),
 }
 _FACTORIES = {
-    *("zeros_like", "ones_like", "full_like", "empty_like"),
-    *("new_zeros", "new_ones", "new_full", "new_empty"),
+    *("zeros_like", "ones_like", "full_like"),
+    *("new_zeros", "new_ones", "new_full", "new_tensor", "new"),
 }
-_RANDOM = {"rand", "randn", "randint", "randperm", "bernoulli", "normal", "uniform", "multinomial"}
-_AUGMENTED = {"__iand__", "__ior__", "__ifloordiv__", "__imod__", "__ipow__", "__idiv__"}
+_UNFILLED = {"empty", "empty_like", "new_empty"}
+_RANDOM = {
+    *("rand", "randn", "randint", "randperm", "bernoulli", "normal", "uniform", "multinomial"),
+    *("poisson", "exponential", "random", "gumbel_softmax"),
+}
+_AUGMENTED = {
+    "__iand__",
+    "__ior__",
+    "__ifloordiv__",
+    "__imod__",
+    "__ipow__",
+    "__idiv__",
+    "__ixor__",
+}
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+_DRAWS = "draws random numbers at inference, so no port could give the same output"
 _ESCAPE = (
     "takes a value that depends on the input into Python, as control flow on input values does. "
     "Use torch.where, or port the parts around it"
@@ -66,17 +79,21 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", str(func))
+        if name in _UNFILLED:
+            return func(*args, **kwargs).zero_()  # leftover memory would differ between traces
         if self.pauses or name in _FACTORIES or (name in _METADATA and func not in READERS):
             return func(*args, **kwargs)
         if func in REWRITES:
             original = func(*trees.map_leaves(_cloned, args), **kwargs)
             with self:
                 return self.restate(original, REWRITES[func](*args, **kwargs))
-        target = _written_tensor(name, args, kwargs)
-        if target is not None and self.memory.is_state(target):
+        rebinds = func == torch.Tensor.data.__set__  # type: ignore[attr-defined]
+        target = args[0] if rebinds else _written_tensor(name, args, kwargs)
+        if target is not None and not rebinds and self.memory.is_state(target):
             self.overwritten.append((target, target.detach().clone()))
-        random = name.removesuffix("_like").rstrip("_") in _RANDOM
-        if not random and not any(map(self.memory.is_tracked, tensors_in((args, kwargs)))):
+        if not _is_random(func) and not any(
+            map(self.memory.is_tracked, tensors_in((args, kwargs)))
+        ):
             result = func(*args, **kwargs)
             self._note_views(func, args, kwargs, result)
             return result
@@ -128,7 +145,7 @@ class Tracer(TorchFunctionMode):
     def _read(self, func: Any, args: Any, kwargs: Any, results: Any) -> list[Value]:
         reader = READERS.get(func)
         if reader is None:
-            raise Unsupported("is not supported")
+            raise Unsupported(_DRAWS if _is_random(func) else "is not supported")
         options = {_KEYWORDS.get(key, key): option for key, option in kwargs.items()}
         args = (*([options.pop("input")] if "input" in options else []), *args)
         for key in ("out", "inplace", "_stacklevel", "memory_format"):
@@ -139,7 +156,7 @@ class Tracer(TorchFunctionMode):
             raise Unsupported(f"is not supported in {self.b.dtype}")
         try:
             found = reader(self.b, *args, **options)
-        except TypeError as error:
+        except (TypeError, ValueError, ArithmeticError, LookupError, AttributeError) as error:
             raise Unsupported(f"is not supported with these arguments ({error})") from error
         found = trees.leaves(found) if isinstance(found, tuple | list) else [found]
         if [value.shape for value in found] != [tuple(shape) for shape, _ in results]:
@@ -181,6 +198,10 @@ class Tracer(TorchFunctionMode):
                 else:
                     self.hold(real, self.memory.value(restated))
         return original
+
+
+def _is_random(func: Any) -> bool:
+    return getattr(func, "__name__", "").removesuffix("_like").rstrip("_") in _RANDOM
 
 
 def _cloned(leaf: Any) -> Any:

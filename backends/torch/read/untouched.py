@@ -1,9 +1,11 @@
 """Run a module as at inference, and leave it and the process as they were."""
 
+import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -15,10 +17,13 @@ def at_inference(root: nn.Module) -> Iterator[None]:
             stack.enter_context(_attributes_restored(module))
             # Not `eval()`: a module may override it to change its weights.
             module.training = False
-        for buffer in root.buffers():
-            stack.callback(_restore, buffer, buffer.clone())
+        held = (x for module in root.modules() for x in vars(module).values() if torch.is_tensor(x))
+        for tensor in (*root.buffers(), *held):
+            stack.callback(_restore, tensor, tensor.data, tensor.detach().clone())
         for parameter in root.parameters():
             stack.callback(setattr, parameter, "data", parameter.data)
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
         devices = {p.device.index for p in root.parameters() if p.is_cuda}
         stack.enter_context(torch.random.fork_rng(sorted(devices)))
         stack.enter_context(torch.inference_mode(False))
@@ -32,9 +37,11 @@ def at_inference(root: nn.Module) -> Iterator[None]:
         yield
 
 
-def _restore(tensor: torch.Tensor, saved: torch.Tensor) -> None:
-    if not torch.equal(tensor, saved):
-        tensor.data.copy_(saved)
+def _restore(tensor: torch.Tensor, data: torch.Tensor, saved: torch.Tensor) -> None:
+    if tensor.layout == torch.strided and not tensor.is_inference():
+        tensor.data = data
+        if not torch.equal(data, saved):
+            data.copy_(saved)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from convtwin.backends.torch.read.registry import Context, reads
 from convtwin.layouts import geometry
-from convtwin.layouts.graph import indexing, ops
+from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.builder import per_axis
 from convtwin.layouts.graph.core import Unsupported, Value
 from convtwin.layouts.graph.ops import Ints
@@ -82,7 +82,8 @@ def _conv_transpose(
     return b.add(op, x, weight, bias)
 
 
-def _window(count: int, kernel: Any, stride: Any, dilation: Any, padding: Any) -> tuple[Any, ...]:
+def window(count: int, kernel: Any, stride: Any, dilation: Any, padding: Any) -> tuple[Any, ...]:
+    """The kernel, stride, dilation and padding for each axis."""
     sizes = (_ints(option, count) for option in (kernel, stride or kernel, dilation))
     return (*sizes, _both_sides(padding, count))
 
@@ -99,8 +100,8 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Value:
-    window = _window(count, kernel_size, stride, dilation, padding)
-    return b.add(ops.Pool("max", *window, bool(ceil_mode)), x)
+    options = window(count, kernel_size, stride, dilation, padding)
+    return b.add(ops.Pool("max", *options, bool(ceil_mode)), x)
 
 
 @reads_each_rank("avg_pool{}d")
@@ -115,7 +116,7 @@ def _average_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Value:
-    kernel, stride, dilation, pads = _window(count, kernel_size, stride, 1, padding)
+    kernel, stride, dilation, pads = window(count, kernel_size, stride, 1, padding)
     if divisor_override is None:
         counted = bool(count_include_pad) and any(map(any, pads))
         return b.add(ops.Pool("average", kernel, stride, dilation, pads, ceil_mode, counted), x)
@@ -136,9 +137,9 @@ def _power_pool(
     stride: Any = None,
     ceil_mode: bool = False,
 ) -> Value:
-    window = _window(count, kernel_size, stride, 1, 0)
-    mean = b.add(ops.Pool("average", *window, ceil_mode), b.apply("power", x, float(norm_type)))
-    return b.apply("power", b.apply("multiply", mean, math.prod(window[0])), 1 / norm_type)
+    options = window(count, kernel_size, stride, 1, 0)
+    mean = b.add(ops.Pool("average", *options, ceil_mode), b.apply("power", x, float(norm_type)))
+    return b.apply("power", b.apply("multiply", mean, math.prod(options[0])), 1 / norm_type)
 
 
 def _adaptive(
@@ -195,20 +196,3 @@ def _pixel_unshuffle(b: Context, x: Value, downscale_factor: int) -> Value:
 @reads("channel_shuffle")
 def _channel_shuffle(b: Context, x: Value, groups: int) -> Value:
     return b.take(x, torch.arange(x.shape[1]).reshape(groups, -1).T.ravel().numpy(), 1)
-
-
-@reads(torch.Tensor.unfold)
-def _sliding(b: Context, x: Value, dimension: int, size: int, step: int) -> Value:
-    axis = dimension % x.rank
-    return b.moveaxis(indexing.windows(b, x, axis, size, step), axis + 1, -1)
-
-
-@reads(F.unfold)
-def _patches(
-    b: Context, x: Value, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
-) -> Value:
-    kernel, stride, dilation, pads = _window(2, kernel_size, stride, dilation, padding)
-    x = indexing.pad(b, b.lift(x, 4), ((0, 0), (0, 0), *pads))
-    for i in (1, 0):
-        x = indexing.windows(b, x, 2 + i, kernel[i], stride[i], dilation[i])
-    return b.reshape(b.transpose(x, (0, 1, 3, 5, 2, 4)), b.shapes[0])
