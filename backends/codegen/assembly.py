@@ -8,18 +8,20 @@ import textwrap
 from collections.abc import Sequence
 from types import ModuleType
 
+from convtwin.backends.codegen.loops import rolled
 from convtwin.backends.codegen.names import identifier
 from convtwin.backends.codegen.syntax import LINE_LENGTH
+from convtwin.backends.codegen.wrapping import wrap
 from convtwin.layouts.graph.core import Free, Graph, Port
 
 
 @functools.cache
 def helpers_of(module: ModuleType) -> dict[str, str]:
     """The source of each function and class in a module of helpers."""
-    source = inspect.getsource(module)
+    lines = inspect.getsource(module).splitlines()
     return {
-        node.name: ast.get_source_segment(source, node) or ""
-        for node in ast.parse(source).body
+        node.name: "\n".join(lines[node.lineno - 1 - len(node.decorator_list) : node.end_lineno])
+        for node in ast.parse("\n".join(lines)).body
         if isinstance(node, ast.FunctionDef | ast.ClassDef)
     }
 
@@ -33,16 +35,23 @@ def assemble(
     definitions: Sequence[str],
 ) -> str:
     """`imports` has a group for each block of import lines, by the name that each one binds."""
-    parts = list(definitions)
+    parts = [_laid_out(definition) for definition in definitions]
+    used = _names_in("\n".join([constants, *parts]))
     for name, source in reversed(helpers_of(helpers).items()):
-        if any(re.search(rf"(?<![\w.]){name}\(", part) for part in parts):
+        if name in used:
             parts.insert(0, source)
-    used = {
-        n.id for n in ast.walk(ast.parse("\n".join([constants, *parts]))) if isinstance(n, ast.Name)
-    }
+            used |= _names_in(source)
     groups = ["\n".join(line for name, line in group.items() if name in used) for group in imports]
     head = "\n\n".join(filter(None, [_docstring(graph, origin), *groups, constants]))
     return "\n\n\n".join([head, *parts]) + "\n"
+
+
+def _laid_out(definition: str) -> str:
+    return "\n".join(part for line in rolled(definition.split("\n")) for part in wrap(line))
+
+
+def _names_in(source: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
 
 
 def _docstring(graph: Graph, origin: str) -> str:
@@ -55,5 +64,5 @@ def _docstring(graph: Graph, origin: str) -> str:
     lines = [f"{identifier(graph.name, 'model')}, ported from {origin}.", ""]
     lines += [f"Takes {describe(port)}." for port in graph.inputs]
     lines += [f"Returns {describe(port)}." for port in graph.outputs]
-    lines += [textwrap.fill(note, LINE_LENGTH) for note in graph.notes]
-    return '"""' + "\n".join(lines) + '\n"""'
+    lines += [re.sub(r"[^\w .,'-]", "", note, flags=re.ASCII) for note in graph.notes]
+    return '"""' + "\n".join(textwrap.fill(line, LINE_LENGTH - 3) for line in lines) + '\n"""'

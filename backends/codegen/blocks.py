@@ -20,7 +20,7 @@ from convtwin.backends.codegen.syntax import (
 from convtwin.layouts.graph.core import Frame
 
 # Shorter runs read better in place. A single layer can take several statements by itself.
-_MIN_STATEMENTS = 3
+_MIN_STATEMENTS = 2
 _MIN_STATEMENTS_OF_A_LAYER = 6
 
 # Gives a member its name, from its block's full name and the name that it asks for.

@@ -8,7 +8,20 @@ from collections.abc import Iterable
 
 BUILTINS = frozenset(dir(builtins)) - {"float", *keyword.kwlist}  # written source calls `float`
 RESERVED = frozenset(
-    {*keyword.kwlist, *BUILTINS, "float", "self", "name", "build", "load", "model", "l", "I", "O"}
+    {
+        *keyword.kwlist,
+        *BUILTINS,
+        "float",
+        "self",
+        "name",
+        "build",
+        "load",
+        "model",
+        "i",
+        "l",
+        "I",
+        "O",
+    }
     | {"keras", "layers", "ops", "np", "math", "torch", "nn", "F", "Path", "WEIGHTS"}
 )
 

@@ -1,6 +1,5 @@
 """Expressions and statements. Text that comes from a model enters source only as a `Literal`."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -118,11 +117,8 @@ def literal(value: Any) -> str:
         case float():
             return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
         case str():
-            # JSON spells other planes as surrogate pairs, which Python would not join.
-            return json.dumps(value) if value.isascii() else ascii(str(value))
-        case slice():
-            start, stop = ("" if end is None else str(end) for end in (value.start, value.stop))
-            return f"{start}:{stop}" + ("" if value.step in (None, 1) else f":{value.step}")
+            text = repr(str(value))  # it escapes whatever is not printable
+            return text if '"' in value else f'"{text[1:-1]}"'
         case tuple():
             return "(" + ", ".join(map(literal, value)) + ("," if len(value) == 1 else "") + ")"
         case list():

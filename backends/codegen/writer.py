@@ -169,7 +169,9 @@ def listed(array: np.ndarray) -> Any:
     if "float" not in array.dtype.name:
         return array.tolist()
     exact = array if array.dtype.kind == "f" else array.astype(np.float32)
-    return np.array([float(str(cell)) for cell in exact.ravel()]).reshape(array.shape).tolist()
+    short = np.array([float(str(cell)) for cell in exact.ravel()]).reshape(array.shape)
+    # The largest float's short form lies beyond it, and PyTorch would refuse that.
+    return np.where(np.abs(short) > float(np.finfo(exact.dtype).max), exact, short).tolist()
 
 
 def compact(options: Iterable[Any]) -> Any:

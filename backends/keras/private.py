@@ -1,6 +1,7 @@
 """Everything that reaches into Keras's private attributes."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,11 @@ from keras.src.backend.common import global_state
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.models.functional import Functional
 
+from convtwin.layouts.graph.core import Unsupported
+
 __all__ = ["Functional"]
+
+CONTROL_FLOW = "has control flow on its input's values. Compute both sides and use keras.ops.where"
 
 
 def node_of(tensor: Any) -> Any:
@@ -26,6 +31,10 @@ def nodes_behind(outputs: Any, is_known: Callable[[Any], bool]) -> Iterator[Any]
     """
     stack = [x for x in reversed(keras.tree.flatten(outputs)) if isinstance(x, keras.KerasTensor)]
     while stack:
+        # These hand on a branch's own tensor, known or not, and write themselves into its history.
+        maker = getattr(stack[-1], "_keras_history", [None])[0]
+        if type(maker).__name__ in ("Cond", "Switch"):
+            raise Unsupported(CONTROL_FLOW)
         if is_known(stack[-1]):
             stack.pop()
             continue
@@ -53,13 +62,34 @@ def output_structure(functional: Any) -> Any:
     return functional._outputs_struct
 
 
-def built_for(layer: Any) -> Any:
-    """The shape of the first argument that the layer was built with, or None."""
-    return next(iter((layer._build_shapes_dict or {}).values()), None)
+def as_instance_of(kind: Any, layer: Any, **changes: Any) -> Any:
+    """A layer of this class that has the other's settings and its very variables."""
+    twin = object.__new__(kind)
+    signature = inspect.signature(twin.call)
+    vars(twin).update(
+        vars(layer),
+        _call_signature=signature,
+        _call_has_training_arg="training" in signature.parameters,
+        _call_has_mask_arg="mask" in signature.parameters,
+        _call_has_context_arg={a: a in signature.parameters for a in layer._call_has_context_arg},
+        **changes,
+    )
+    return twin
+
+
+def has_own_weights(operation: Any) -> bool:
+    names = ("_trainable_variables", "_non_trainable_variables")
+    return any(getattr(operation, name, None) for name in names)
 
 
 def takes_training(operation: Any) -> bool:
     return bool(getattr(operation, "_call_has_training_arg", False))
+
+
+def takes_mask(operation: Any) -> bool:
+    return any(
+        name.endswith("mask") for name in getattr(operation, "call_signature_parameters", ())
+    )
 
 
 def has_mask(tensor: Any) -> bool:
@@ -81,10 +111,15 @@ def bookkeeping() -> set[str]:
     return {*vars(keras.Layer(name="plain")), *graph, *tensorflow}
 
 
-def attention_parts(layer: Any) -> tuple[list[Any], float, Any]:
-    """The query, key, value and output projections, the dropout rate and the attended axes."""
+def attention_parts(layer: Any) -> tuple[list[Any], float, Any, bool]:
+    """The query, key, value and output projections, the dropout rate, the attended axes, and
+    whether it has neither a gate nor a sliding window.
+    """
     projections = [layer._query_dense, layer._key_dense, layer._value_dense, layer._output_dense]
-    return projections, layer._dropout_layer.rate, getattr(layer, "_attention_axes", None)
+    extras = ("_use_gate", "use_gate", "_sliding_window", "sliding_window")
+    is_plain = not any(getattr(layer, name, None) for name in extras)
+    axes = getattr(layer, "_attention_axes", None)
+    return projections, layer._dropout_layer.rate, axes, is_plain
 
 
 @contextmanager

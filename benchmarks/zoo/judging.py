@@ -55,6 +55,11 @@ def random_weight(shape: tuple[int, ...], fan_in: int, is_gain: bool, random: An
     return np.asarray(0.8 + 0.6 * uniform if is_gain else 0.1 + 0.6 * uniform)
 
 
+def norm_gain(count: int) -> float:
+    """Random networks with many norms are chaotic, unless each stays near its linear range."""
+    return 0.5 if count > 60 else 1.0
+
+
 def judge(source: Side, convert: Callable[[], Side], fresh: np.ndarray, parameters: int) -> Result:
     result = Result("converted", size="x".join(map(str, fresh.shape[1:-1])), parameters=parameters)
     start = time.process_time()

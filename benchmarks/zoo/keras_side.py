@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from benchmarks.zoo.judging import random_weight
+from benchmarks.zoo.judging import norm_gain, random_weight
 
 _TRANSPOSES = {"Permute", "Transpose", "Moveaxis", "Swapaxes"}
 
@@ -45,11 +45,13 @@ def _calibrate(model: Any, norms: list[Any], example: Any) -> None:
             norm.moving_mean.assign(x.mean(0))
             # The floor keeps a channel that is nearly constant here from blowing up elsewhere.
             norm.moving_variance.assign(x.var(0) + 0.1 * np.square(x).mean() + 1e-3)
-            return type(norm).call(norm, inputs, training=False)
+            return keras.layers.BatchNormalization.call(norm, inputs, training=False)
 
         return call
 
     for norm in norms:
+        if norm.scale:
+            norm.gamma.assign(norm.gamma * norm_gain(len(norms)))
         vars(norm)["call"] = calibrating(norm)
     model(example)
     for norm in norms:

@@ -1,5 +1,6 @@
 """Run each model in a process of its own, so that no crash, hang or leak ends the sweep."""
 
+import gc
 import multiprocessing
 import traceback
 from collections.abc import Callable
@@ -31,6 +32,7 @@ def isolated(attempt: Callable[[str], Result], name: str, timeout: float) -> Res
 
 
 def _report(attempt: Callable[[str], Result], name: str, sender: Connection) -> None:
+    gc.freeze()  # each full collection would walk both frameworks
     try:
         result = attempt(name)
     except Exception as error:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from benchmarks.zoo.judging import random_weight
+from benchmarks.zoo.judging import norm_gain, random_weight
 
 _TRANSPOSES = {"permute", "transpose", "movedim", "swapaxes"}
 
@@ -23,6 +23,9 @@ def randomise(module: nn.Module, *example: torch.Tensor, seed: int = 0) -> nn.Mo
         is_gain = not any(word in name.rpartition(".")[2] for word in ("bias", "beta"))
         parameter.data.copy_(torch.from_numpy(random_weight(shape, fan_in, is_gain, random)))
     norms = [m for m in module.modules() if getattr(m, "running_var", None) is not None]
+    for norm in norms:
+        if torch.is_tensor(norm.weight):
+            norm.weight.data *= norm_gain(len(norms))
     hooks = [norm.register_forward_pre_hook(_calibrate) for norm in norms]
     module.eval()
     if hooks:

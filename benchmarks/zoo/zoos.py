@@ -30,12 +30,12 @@ _SMALLER = {
 
 def try_torch(module: torch.nn.Module, shape: tuple[int, ...]) -> Result:
     """`shape` is that of one image, channels last."""
-    example = channels_first(images(2, shape, seed=0))
-    torch_side.randomise(module, example)
+    example, fresh = channels_first(images(1, shape, seed=0)), images(3, shape, seed=1)
+    torch_side.randomise(module, channels_first(fresh))
     return judge(
         TorchSide(module),
-        lambda: KerasSide(convtwin.to_keras(module, example[:1])),
-        images(3, shape, seed=1),
+        lambda: KerasSide(convtwin.to_keras(module, example)),
+        fresh,
         sum(parameter.numel() for parameter in module.parameters()),
     )
 
@@ -44,12 +44,12 @@ def try_keras(model: Any, shape: tuple[int, ...]) -> Result:
     scalers = keras.layers.Rescaling | keras.layers.Normalization
     takes_bytes = any(isinstance(layer, scalers) for layer in model._flatten_layers())
     centre, spread = (128, 50) if takes_bytes else (0, 1)
-    example = centre + spread * images(2, shape, seed=0)
-    keras_side.randomise(model, example)
+    example, fresh = (centre + spread * images(count, shape, seed=count) for count in (1, 3))
+    keras_side.randomise(model, fresh)
     return judge(
         KerasSide(model),
-        lambda: TorchSide(convtwin.to_torch(model, example[:1])),
-        centre + spread * images(3, shape, seed=1),
+        lambda: TorchSide(convtwin.to_torch(model, example)),
+        fresh,
         model.count_params(),
     )
 

@@ -27,28 +27,37 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def stock_name(function: Any) -> str | None:
+def _known_name(function: Any) -> str | None:
+    """Those of `tf.nn` have the same names and defaults."""
     name = getattr(function, "__name__", "")
+    if getattr(function, "__module__", "").startswith("tensorflow."):
+        return name.removesuffix("_v2").replace("swish", "silu")
     return name if getattr(keras.activations, name, None) is function else None
+
+
+def has_own_activation(layer: Any) -> bool:
+    """Whether it ends in a function or layer that is known only by its code."""
+    function = getattr(layer, "activation", None)
+    known = {*_FUNCTIONS, "softmax", "log_softmax", "glu"}
+    return callable(function) and not hasattr(layer, "cell") and _known_name(function) not in known
 
 
 def plain_function(function: Any) -> str:
     """The graph's name for an activation without parameters."""
-    name, *parameters = _FUNCTIONS.get(stock_name(function) or "", ("", None))
+    name, *parameters = _FUNCTIONS.get(_known_name(function) or "", ("", None))
     if parameters:
-        raise Unsupported(f"is not supported with the activation {function!r}")
+        label = getattr(function, "__name__", type(function).__name__)
+        raise Unsupported(f"is not supported with the activation {label}")
     return str(name)
 
 
 def activate(b: Builder, function: Any, x: Value) -> Value:
-    name = "linear" if function is None else stock_name(function)
+    name = "linear" if function is None else _known_name(function)
     if name == "linear":
         return x
     if name in ("softmax", "log_softmax"):
         return b.add(ops.Along(name, x.rank - 1), x)  # type: ignore[arg-type]
     if name == "glu":
         return algebra.gated(b, x, -1)
-    if name not in _FUNCTIONS:
-        raise Unsupported(f"is not supported with the activation {function!r}")
-    kind, *parameters = _FUNCTIONS[name]
+    kind, *parameters = _FUNCTIONS[name or ""]
     return b.apply(kind, x, parameters=tuple(parameters))

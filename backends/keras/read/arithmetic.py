@@ -1,14 +1,13 @@
 """Activations, arithmetic, reductions and products."""
 
 import functools
-import math
 import string
 from typing import Any
 
 from convtwin.backends.keras.read.activations import activate
-from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op
+from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op, stock_name
 from convtwin.layouts.graph import algebra, ops
-from convtwin.layouts.graph.builder import Operand, axes_of
+from convtwin.layouts.graph.builder import axes_of
 from convtwin.layouts.graph.core import Unsupported, Value, constant
 
 _SAME_NAME = """
@@ -19,9 +18,10 @@ _SAME_NAME = """
 """
 # The graph's function, then the attributes that hold its parameters.
 _FUNCTIONS: dict[str, tuple[str, ...]] = {
-    **{name.title().replace("_", ""): (name,) for name in _SAME_NAME.split()},
+    **{"".join(map(str.capitalize, name.split("_"))): (name,) for name in _SAME_NAME.split()},
     "HardSilu": ("hard_swish",),
     "Absolute": ("abs",),
+    "Fabs": ("abs",),
     "Arctan": ("atan",),
     "TrueDivide": ("divide",),
     "Copy": ("identity",),
@@ -78,28 +78,6 @@ def _gelu(b: Context, op: Any, x: Value) -> Value:
     return b.apply("gelu_tanh" if op.approximate else "gelu", x)
 
 
-@reads_op("HardTanh")
-def _hard_tanh(b: Context, op: Any, x: Value) -> Value:
-    return algebra.clip(b, x, -1.0, 1.0)
-
-
-@reads_op("SparseSigmoid")
-def _sparse_sigmoid(b: Context, op: Any, x: Value) -> Value:
-    return b.apply("multiply", b.apply("add", algebra.clip(b, x, -1.0, 1.0), 1.0), 0.5)
-
-
-@reads_op("SparsePlus")
-def _sparse_plus(b: Context, op: Any, x: Value) -> Value:
-    curve = b.apply("square", _sparse_sigmoid(b, op, x))
-    return b.apply("where", b.apply("less", x, 1.0), curve, x)
-
-
-@reads_op("Squareplus")
-def _squareplus(b: Context, op: Any, x: Value) -> Value:
-    root = b.apply("sqrt", b.apply("add", b.apply("square", x), float(op.b)))
-    return b.apply("multiply", b.apply("add", x, root), 0.5)
-
-
 @reads_op("Glu")
 def _glu(b: Context, op: Any, x: Value) -> Value:
     return algebra.gated(b, x, op.axis)
@@ -112,25 +90,15 @@ def _clip(b: Context, op: Any, x: Value) -> Value:
 
 @reads_op("Round")
 def _round(b: Context, op: Any, x: Value) -> Value:
-    if op.decimals:
-        raise Unsupported("is not supported with decimals")
-    return b.apply("round", x)
-
-
-@reads_op("DivideNoNan")
-def _divide_no_nan(b: Context, op: Any, x: Operand, y: Value) -> Value:
-    zero = b.apply("equal", y, 0)
-    return b.apply("where", zero, 0.0, b.apply("divide", x, b.apply("where", zero, 1.0, y)))
-
-
-@reads_op("Log2 Log10")
-def _logarithm(b: Context, op: Any, x: Value) -> Value:
-    return b.apply("divide", b.apply("log", x), math.log(int(type(op).__name__[3:])))
+    if not op.decimals:
+        return b.apply("round", x)
+    factor = 10.0**op.decimals
+    return b.apply("divide", b.apply("round", b.apply("multiply", x, factor)), factor)
 
 
 @reads_layer("Add Subtract Multiply Maximum Minimum Average")
 def _merge(b: Context, layer: Any, inputs: list[Value]) -> Value:
-    name = type(layer).__name__.lower()
+    name = stock_name(layer).lower()
     rank = max(x.rank for x in inputs)
     # Merge layers keep the batch first and add the missing axes after it.
     lifted = [
@@ -163,6 +131,7 @@ for _name, _function in {
 def _softmax(b: Context, layer: Any, x: Value, mask: Value | None = None) -> Value:
     if mask is None:
         return _along("softmax", b, layer, x)
+    mask = mask if mask.dtype == "bool" else b.apply("greater", mask, 0.5)
     blocked = b.apply("where", mask, x, algebra.blocked_score(x.dtype))
     return b.apply("where", mask, _along("softmax", b, layer, blocked), 0.0)
 
@@ -173,17 +142,13 @@ _REDUCTIONS = {"Amax": "max", "Amin": "min", "Any": "max", "All": "min", "Std": 
 @reads_op("Mean Sum Max Min Prod Var Logsumexp Argmax Argmin " + " ".join(_REDUCTIONS))
 def _reduce(b: Context, op: Any, x: Value) -> Value:
     name = type(op).__name__
-    if getattr(op, "initial", None) is not None or (name.startswith("Arg") and op.axis is None):
-        raise Unsupported("is not supported with `initial`, or without an axis")
+    if getattr(op, "initial", None) is not None:
+        raise Unsupported("is not supported with `initial`")
+    x = b.reshape(x, (-1,)) if name.startswith("Arg") and op.axis is None else x
     truth = name in ("Any", "All")
     x = b.cast(x, "bool") if truth else x
     y = b.reduce(_REDUCTIONS.get(name, name.lower()), x, op.axis, op.keepdims)
     return b.apply("sqrt", y) if name == "Std" else b.cast(y, "bool") if truth else y
-
-
-@reads_op("Moments")
-def _moments(b: Context, op: Any, x: Value) -> list[Value]:
-    return [b.reduce(function, x, op.axes, op.keepdims) for function in ("mean", "var")]
 
 
 @reads_op("Norm")

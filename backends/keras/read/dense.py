@@ -8,9 +8,10 @@ import keras
 import numpy as np
 
 from convtwin.backends.keras.read.activations import activate
-from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op
+from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op, stock_name
+from convtwin.backends.keras.read.windows import is_last
 from convtwin.layouts import weights
-from convtwin.layouts.graph import algebra, ops
+from convtwin.layouts.graph import algebra, ops, shapes
 from convtwin.layouts.graph.builder import axes_of
 from convtwin.layouts.graph.core import Unsupported, Value, constant
 
@@ -29,7 +30,7 @@ def _dense(b: Context, layer: Any, x: Value) -> Value:
 
 @reads_layer("EinsumDense")
 def _einsum_dense(b: Context, layer: Any, x: Value) -> Value:
-    y = algebra.einsum(b, layer.equation, x, b.weight(layer.kernel))
+    y = algebra.einsum(b, layer.equation, b.cast(x, layer.variable_dtype), b.weight(layer.kernel))
     y = y if layer.bias is None else b.apply("add", y, b.weight(layer.bias))
     return activate(b, layer.activation, y)
 
@@ -74,10 +75,13 @@ def _batch_norm_op(
 
 
 def _layer_norm(b: Context, op: Any, x: Value, gamma: Any, beta: Any, rms: bool) -> Value:
-    if getattr(op, "rms_scaling", False):
-        raise Unsupported("is not supported with rms_scaling; use RMSNormalization")
     axes = tuple(sorted(axes_of(x, op.axis)))
     epsilon = keras.config.epsilon() if op.epsilon is None else op.epsilon
+    if getattr(op, "rms_scaling", False):  # by the variance, though the mean stays in
+        variance = b.reduce("var", x, axes, keepdims=True)
+        y = b.apply("multiply", x, b.apply("rsqrt", b.apply("add", variance, epsilon)))
+        spread = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+        return b.apply("multiply", y, b.reshape(gamma, spread)) if gamma else y
     return b.add(ops.LayerNorm(axes, epsilon, bool(gamma), bool(beta), rms), x, gamma, beta)
 
 
@@ -116,12 +120,14 @@ def _normalize(b: Context, op: Any, x: Value) -> Value:
 
 @reads_layer("Dropout SpatialDropout AlphaDropout GaussianDropout GaussianNoise StochasticDepth")
 def _dropout(b: Context, layer: Any, x: Value) -> Value:
-    name = type(layer).__name__
+    name = stock_name(layer)
     if b.training is False:
         return x
     shared = tuple(i for i, n in enumerate(getattr(layer, "noise_shape", None) or ()) if n == 1)
     if name == "StochasticDepth":
         shared = tuple(range(1, x.rank))
+    elif name == "SpatialDropout":
+        shared = shapes.space_axes(is_last(layer), x.rank)
     rate = next(
         getattr(layer, a) for a in ("rate", "stddev", "drop_path_rate") if hasattr(layer, a)
     )
@@ -156,7 +162,9 @@ def _normalization(b: Context, layer: Any, x: Value) -> Value:
 
 
 _AUGMENTATIONS = [
-    name for name in dir(keras.layers) if re.match("Rand|AugMix|CutMix|MixUp|Solarization", name)
+    name
+    for name in dir(keras.layers)
+    if re.match("Rand|Mosaic|AugMix|CutMix|MixUp|Solarization", name)
 ]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import keras
@@ -10,12 +11,19 @@ import numpy as np
 from convtwin.layouts.graph.core import Unsupported, Value, Weight, constant
 from convtwin.layouts.graph.trace import Recorder
 
-Reader = TypeVar("Reader", bound=Callable[..., Any])
+Reader = TypeVar("Reader", bound="Callable[..., Any] | Restated")
 
-_LAYERS: dict[str, Callable[..., Any]] = {}
-_OPERATIONS: dict[str, Callable[..., Any]] = {}
-# A subclass that defines only these computes what its parent computes.
-_HARMLESS = {"__init__", "build", "get_config", "from_config", "compute_output_shape"}
+_LAYERS: dict[str, Any] = {}
+_OPERATIONS: dict[str, Any] = {}
+# A subclass that redefines only these computes what its parent computes.
+_HARMLESS = set(dir(keras.Model)) - {"call", "__call__"}
+
+
+@dataclass(frozen=True)
+class Restated:
+    """In place of a reader: the same call in other `keras.ops`, like a user's rewrite."""
+
+    function: Callable[..., Any]
 
 
 class Context(Recorder):
@@ -24,20 +32,24 @@ class Context(Recorder):
     training: bool | None = None  # as fixed when the model was built; None follows the caller
     shapes: list[tuple[int, ...]]  # of what the call returned
 
-    def weight(self, variable: Any) -> Weight:
+    def weight(self, variable: Any, attribute: str = "") -> Weight:
+        """A variable without a name of its own takes that of the `attribute` that holds it."""
         if not isinstance(variable, keras.Variable):
-            raise Unsupported("computes its weights, as with LoRA or quantization")
-        return self.once(
-            id(variable),
-            lambda: Weight(
+            raise Unsupported("computes its weights, as LoRA does. Merge them first")
+
+        def make() -> Weight:
+            if variable.regularizer or variable.constraint:
+                self.notes.append("Weight regularizers and constraints are left out.")
+            return Weight(
                 tuple(variable.shape),
                 variable.dtype,
                 read=lambda: np.asarray(variable.numpy()),
                 write=variable.assign,
-                name=variable.path,
+                name=re.sub(r"\bvariable(_\d+)?$", lambda m: attribute or m[0], variable.path),
                 trainable=variable.trainable,
-            ),
-        )
+            )
+
+        return self.once(id(variable), make)
 
     def optional(self, variable: Any) -> Weight | None:
         return None if variable is None else self.weight(variable)
@@ -81,20 +93,26 @@ def reads_op(names: str) -> Callable[[Reader], Reader]:
     return _registering(_OPERATIONS, names)
 
 
-def stock_class(operation: Any) -> Any:
+def stock_class(operation: Any, ignoring: str = "") -> Any:
     """The class of Keras's own that the operation behaves as, or None."""
     for kind in type(operation).__mro__:
         if kind.__module__.startswith("keras."):
             return kind
-        if any(
-            callable(v) and name not in _HARMLESS and hasattr(super(kind, operation), name)
-            for name, v in vars(kind).items()
+        changed = {name for name, item in vars(kind).items() if callable(item)} - _HARMLESS
+        parents = [base for base in kind.__mro__ if base.__module__.startswith("keras.")]
+        if "call" in changed - {ignoring} or any(
+            hasattr(parent, name) for parent in parents for name in changed - {ignoring}
         ):
             return None
     return None
 
 
-def reader_for(operation: Any) -> Callable[..., Any] | None:
+def stock_name(operation: Any) -> str:
+    """Without the rank: `Conv` for Conv1D to Conv3D. Empty for a custom layer."""
     kind = stock_class(operation)
+    return re.sub(r"[123]D", "", kind.__name__) if kind else ""
+
+
+def reader_for(operation: Any) -> Any:
     table = _LAYERS if isinstance(operation, keras.Layer) else _OPERATIONS
-    return kind and table.get(re.sub(r"[123]D", "", kind.__name__))
+    return table.get(stock_name(operation))

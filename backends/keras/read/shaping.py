@@ -7,7 +7,7 @@ import numpy as np
 
 from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op
 from convtwin.backends.keras.read.windows import is_last
-from convtwin.layouts.graph import indexing, shapes
+from convtwin.layouts.graph import indexing
 from convtwin.layouts.graph.core import Unsupported, Value, constant
 
 
@@ -130,11 +130,3 @@ def _pad(b: Context, op: Any, x: Value, constant_values: Any = 0) -> Value:
     if isinstance(value, list):
         raise Unsupported("is not supported with several constant values")
     return indexing.pad(b, x, np.broadcast_to(op.pad_width, (x.rank, 2)).tolist(), op.mode, value)
-
-
-@reads_layer("ZeroPadding Cropping")
-def _border(b: Context, layer: Any, x: Value) -> Value:
-    amounts = np.array(layer.padding) if hasattr(layer, "padding") else -np.array(layer.cropping)
-    widths = np.zeros((x.rank, 2), int)
-    widths[list(shapes.space_axes(is_last(layer), x.rank))] = amounts
-    return indexing.pad(b, x, widths.tolist())

@@ -1,17 +1,20 @@
 """A Keras model and its example, ready to be traced."""
 
-from collections.abc import Sequence
+import inspect
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
 import numpy as np
 
 from convtwin.backends.keras import private
-from convtwin.backends.keras.read.symbols import Held
-from convtwin.backends.keras.read.walker import ModelFailed, Walker
-from convtwin.layouts.errors import ConvtwinError, ExampleError
+from convtwin.backends.keras.read.symbols import Held, ModelFailed
+from convtwin.backends.keras.read.walker import Walker
+from convtwin.layouts.errors import ConvtwinError, ExampleError, UnsupportedError
 from convtwin.layouts.graph import trees
-from convtwin.layouts.graph.core import Value
+from convtwin.layouts.graph.core import Problem, Site, Unsupported, Value
 from convtwin.layouts.graph.trace import Trace
 
 # For a model that leaves its image size open, the first of these that it runs on.
@@ -32,14 +35,18 @@ class KerasSource:
             stated = stated[0]
         if stated is None and example is None:
             raise ExampleError(f"{model.name} does not state its input shape, so pass an example.")
-        self._tree, found = trees.numbered(example if stated is None else stated, lambda _: True)
+        if stated is not None and any(x.dtype == "string" for x in graph.inputs):
+            raise ConvtwinError(f"{model.name} takes strings. Port the part after the text layers.")
+        self._tree, found = trees.numbered(
+            example if stated is None else stated, lambda leaf: hasattr(leaf, "shape")
+        )
         if stated is None:
-            self._names = ["_".join(map(str, ("x", *path))) for path in found]
+            self._names = [_input_name(path, "", len(found)) for path in found]
             self.example = [_in_dtype(array, model.variable_dtype) for array in found.values()]
             self.open_axes: list[tuple[int, ...]] = [()] * len(found)
             return
         symbols = list(found.values())
-        self._names = [_input_name(path, symbol, len(found)) for path, symbol in found.items()]
+        self._names = [_input_name(path, x.name, len(found)) for path, x in found.items()]
         self.open_axes = [tuple(i for i, n in enumerate(x.shape) if i and not n) for x in symbols]
         self.example = self._made_up(symbols) if example is None else self._fitted(example, symbols)
 
@@ -72,10 +79,12 @@ class KerasSource:
         walker = Walker(keep_tensors)
         values = [Value(array.shape, array.dtype.name) for array in inputs]
         held = list(map(walker.hold, values, map(keras.ops.convert_to_tensor, inputs)))
-        arguments = trees.map_leaves(held.__getitem__, self._tree)
+        args, kwargs = _spread(self.model, trees.map_leaves(held.__getitem__, self._tree))
         try:
-            with private.calls_forgotten(self.model), walker.scope:
-                result = walker.call(self.model, (arguments,), {}, name="")
+            with private.calls_forgotten(self.model), _random_state_kept(), walker.scope:
+                result = walker.call(self.model, args, kwargs, name="")
+        except Unsupported as why:
+            raise UnsupportedError(self.model.name, [Problem(Site(), "It", str(why))]) from why
         except ModelFailed as failure:
             shapes = ", ".join(f"{array.dtype} {array.shape}" for array in inputs)
             error = failure.__cause__
@@ -94,12 +103,34 @@ class KerasSource:
         )
 
 
-def _input_name(path: trees.Path, symbol: Any, count: int) -> str:
+def _spread(model: Any, given: Any) -> tuple[Any, Any]:
+    """The example as arguments: a custom `call` may take its tensors one by one."""
+    parameters = inspect.signature(model.call).parameters
+    required = [name for name, p in parameters.items() if p.default is p.empty]
+    if len(set(required) - {"args", "kwargs", "training", "mask"}) < 2:
+        return (given,), {}
+    if isinstance(given, dict):
+        return (), given
+    return (given if isinstance(given, tuple | list) else (given,)), {}
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Keras draws seeds from `random`, and a custom layer may draw from NumPy."""
+    states = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def _input_name(path: trees.Path, name: str, count: int) -> str:
     if path and isinstance(path[-1], str):
         return path[-1]
-    if symbol.name.startswith(("keras_tensor", "input_layer")):
+    if not name or name.startswith(("keras_tensor", "input_layer")):
         return "x" if count == 1 else "_".join(map(str, ("x", *path)))
-    return str(symbol.name)
+    return name
 
 
 def _fits(array: np.ndarray, stated: tuple[int | None, ...]) -> bool:

@@ -6,9 +6,15 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.tree import flatten, map_structure
 
 from convtwin.backends.keras import private
-from convtwin.layouts.graph.core import Value, constant
+from convtwin.backends.keras.read.registry import Context
+from convtwin.layouts.graph.core import Value
+
+
+class ModelFailed(Exception):
+    """The model itself raised, at this site."""
 
 
 class Held:
@@ -19,14 +25,14 @@ class Held:
         self.tensor = tensor
 
 
-def map_structure(function: Callable[[Any], Any], tree: Any) -> Any:
-    return keras.tree.map_structure(function, tree)
+def is_tensor(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | keras.Variable) or bool(keras.ops.is_tensor(leaf))
 
 
 class Symbols:
-    def __init__(self, call: Callable[..., Any], weight: Callable[[Any], Value]) -> None:
+    def __init__(self, call: Callable[..., Any], b: Context) -> None:
         self._call = call
-        self._weight = weight
+        self.b = b
         # The symbol is kept beside what it stands for, so that its id stays its own.
         self._known: dict[int, tuple[Any, Held]] = {}
         self._log: list[Any] = []
@@ -35,11 +41,9 @@ class Symbols:
         self._known[id(symbol)] = symbol, held
 
     def symbolic(self, tree: Any) -> Any:
-        """The tree with a symbol for each held tensor and each variable."""
+        """The tree with a symbol for each held tensor."""
 
         def convert(leaf: Any) -> Any:
-            if isinstance(leaf, keras.Variable):
-                leaf = Held(self._weight(leaf), leaf)
             if not isinstance(leaf, Held):
                 return leaf
             symbol = keras.KerasTensor(leaf.value.shape, leaf.value.dtype)
@@ -56,7 +60,7 @@ class Symbols:
 
         for node in private.nodes_behind(tree, lambda symbol: id(symbol) in self._known):
             arguments = map_structure(convert, (node.arguments.args, node.arguments.kwargs))
-            result = keras.tree.flatten(self._call(node.operation, *arguments))
+            result = flatten(self._call(node.operation, *arguments))
             for symbol, held in zip(node.outputs, result, strict=True):
                 self.bind(symbol, held)
         return map_structure(convert, tree)
@@ -65,9 +69,7 @@ class Symbols:
         """A sublayer is read even on constant inputs, as an embedding of positions has."""
 
         def held(leaf: Any) -> Any:
-            if isinstance(leaf, np.ndarray) or keras.ops.is_tensor(leaf):
-                return Held(constant(keras.ops.convert_to_numpy(leaf)), leaf)
-            return leaf
+            return Held(self.b.operand(leaf), leaf) if is_tensor(leaf) else leaf
 
         before = len(self._log)
         result = self._call(layer, *map_structure(held, self.resolve((args, kwargs))), name)
@@ -75,47 +77,10 @@ class Symbols:
         return self.symbolic(result)
 
     @contextmanager
-    def watching(self, log: list[Any], found: list[Any]) -> Iterator[None]:
-        """Move into `found` what the layer's own code, not its sublayers, adds to `log`."""
+    def watching(self, log: list[Any]) -> Iterator[list[Any]]:
+        """Collects what the layer's own code, not its sublayers, adds to `log`."""
         self._log, before = log, len(log)
-        yield
+        found: list[Any] = []
+        yield found
         found += log[before:]
         del log[before:]
-
-
-class _Sublayer:
-    def __init__(self, layer: Any, name: str, symbols: Symbols) -> None:
-        self._parts = layer, name, symbols
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        layer, name, symbols = self._parts
-        return symbols.call_layer(layer, name, args, kwargs)
-
-    def __getattr__(self, attribute: str) -> Any:
-        layer, name, symbols = self._parts
-        return _replaced(getattr(layer, attribute), f"{name}_{attribute}", symbols)
-
-
-def _replaced(attribute: Any, name: str, symbols: Symbols) -> Any:
-    if isinstance(attribute, keras.Variable):
-        return symbols.symbolic(attribute)
-    if isinstance(attribute, keras.Layer):
-        return _Sublayer(attribute, name, symbols)
-    if not isinstance(attribute, list | tuple | dict) or not any(
-        isinstance(leaf, keras.Variable | keras.Layer) for leaf in keras.tree.flatten(attribute)
-    ):
-        return attribute
-    if isinstance(attribute, dict):
-        return {key: _replaced(item, f"{name}_{key}", symbols) for key, item in attribute.items()}
-    return [_replaced(item, f"{name}_{i}", symbols) for i, item in enumerate(attribute)]
-
-
-def stand_in(layer: Any, symbols: Symbols) -> Any:
-    """A copy of the layer whose variables are symbols: arithmetic on them alone is then seen."""
-    copy = object.__new__(type(layer))
-    bookkeeping = private.bookkeeping()
-    vars(copy).update(
-        (name, item if name in bookkeeping else _replaced(item, name.lstrip("_"), symbols))
-        for name, item in vars(layer).items()
-    )
-    return copy

@@ -1,42 +1,28 @@
 """Run a model call by call, and turn each call into graph nodes."""
 
 import itertools
-import traceback
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import keras
+from keras.tree import flatten, map_structure
 
 from convtwin.backends.keras import private
-from convtwin.backends.keras.read.registry import Context, reader_for, stock_class
-from convtwin.backends.keras.read.symbols import Held, Symbols, map_structure, stand_in
+from convtwin.backends.keras.read import training
+from convtwin.backends.keras.read.activations import has_own_activation
+from convtwin.backends.keras.read.inlining import Scope, inline
+from convtwin.backends.keras.read.registry import Context, Restated, reader_for, stock_class
+from convtwin.backends.keras.read.symbols import Held, ModelFailed, Symbols, is_tensor
 from convtwin.backends.rewrites import implementing_class, rewrite_for
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Frame, Site, Unsupported, Value
 
-
-class ModelFailed(Exception):
-    """The model itself raised, at this site."""
-
-
-class _Scope(keras.StatelessScope):
-    """Discards every update, and notes which trainable variables are read."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.read: list[Any] = []
-
-    def get_current_value(self, variable: Any) -> Any:
-        if variable.trainable:
-            self.read.append(variable)
-        return super().get_current_value(variable)
+_MODELS = (keras.Sequential, private.Functional)
 
 
 class Walker:
     def __init__(self, keep_tensors: bool) -> None:
         self.b = Context(keep_tensors)
-        self.scope = _Scope()
+        self.scope = Scope()
         self._calls = itertools.count()
 
     def hold(self, value: Value, tensor: Any) -> Held:
@@ -44,161 +30,166 @@ class Walker:
         return Held(value, tensor)
 
     def call(self, operation: Any, args: Any, kwargs: Any, name: str | None = None) -> Any:
-        """Call a layer or operation on `Held` tensors. The root is called with the name ""."""
+        """Call a layer or operation on `Held` tensors. With the name "" it gets no frame."""
         b, kwargs = self.b, dict(kwargs)
         outer = b.site, b.training
-        if (training := kwargs.pop("training", None)) is not None:
-            b.training = bool(training)
+        if training.is_fixed(flag := kwargs.pop("training", None)):
+            b.training = bool(flag)
         if isinstance(operation, keras.Layer) and name != "":
             path = (*(b.site.scope[-1].path if b.site.scope else ()), name or operation.name)
-            plain = type(operation) in (keras.Sequential, private.Functional)
-            frame = Frame(path, type(operation).__name__, next(self._calls), plain)
+            frame = Frame(path, type(operation).__name__, next(self._calls))
             b.site = Site((*b.site.scope, frame))
-        result = self._dispatch(operation, args, kwargs)
-        b.site, b.training = outer
-        return result
-
-    def _dispatch(self, operation: Any, args: Any, kwargs: Any) -> Any:
-        rewrite = rewrite_for(operation, "call")
-        implementation = implementing_class(operation, "call")
-        if not rewrite and implementation in (keras.Sequential, private.Functional):
-            return self._walk_model(operation, args[0] if args else kwargs["inputs"])
-        real = self._run(operation, args, kwargs)
-        tensors = [x for x in keras.tree.flatten(real) if x is not None]
         try:
-            if any(map(private.has_mask, tensors)):
-                raise Unsupported("passes a mask to later layers, which PyTorch layers do not")
-            values = self._read(operation, rewrite, args, kwargs, tensors)
-            if [value.shape for value in values] != [tuple(x.shape) for x in tensors]:
-                raise Unsupported("is not supported with these arguments")
-        except Unsupported as why:
-            operands = [x.value for x in keras.tree.flatten((args, kwargs)) if isinstance(x, Held)]
-            operands += map(self.b.weight, getattr(operation, "weights", []))
-            results = [(tuple(x.shape), keras.backend.standardize_dtype(x.dtype)) for x in tensors]
-            values = list(
-                self.b.add_node(ops.Opaque(_label(operation), str(why)), operands, results)
-            )
-        held = iter(map(self.hold, values, tensors))
-        return keras.tree.map_structure(lambda x: None if x is None else next(held), real)
+            if implementing_class(operation, "call") in _MODELS and not _rewrite(operation):
+                return self._walk_model(operation, args[0] if args else kwargs["inputs"])
+            return self._record(operation, args, kwargs)
+        finally:
+            b.site, b.training = outer
 
     def _walk_model(self, model: Any, inputs: Any) -> Any:
         if isinstance(model, keras.Sequential):
             for layer in model.layers:
                 inputs = self.call(layer, (inputs,), {})
             return inputs
-        if isinstance(inputs, dict) and not isinstance(private.input_structure(model), dict):
-            inputs = [inputs[tensor.name] for tensor in model.inputs]
-        symbols = Symbols(self.call, self.b.weight)
-        for symbol, held in zip(model.inputs, keras.tree.flatten(inputs), strict=True):
-            symbols.bind(symbol, held)
+        stated = private.input_structure(model)
+        if isinstance(inputs, dict):
+            keys = sorted(stated) if isinstance(stated, dict) else [x.name for x in model.inputs]
+            inputs = [inputs[key] for key in keys]
+        symbols = Symbols(self.call, self.b)
+        for symbol, held in zip(model.inputs, flatten(inputs), strict=True):
+            symbols.bind(symbol, symbols.resolve(_as_stated(symbols.symbolic(held), symbol)))
         outputs = symbols.resolve(private.output_structure(model))
         return outputs[0] if isinstance(outputs, tuple | list) and len(outputs) == 1 else outputs
 
+    def _record(self, operation: Any, args: Any, kwargs: Any) -> Any:
+        real = self._run(operation, args, kwargs)
+        tensors, start = list(filter(is_tensor, flatten(real))), len(self.b.nodes)
+        try:
+            results = self._read(operation, args, kwargs, tensors)
+            values = [x.value if isinstance(x, Held) else x for x in results]
+            if [value.shape for value in values] != [tuple(x.shape) for x in tensors]:
+                raise Unsupported("gives other shapes than its operations show")
+        except Unsupported as why:
+            results = values = self._opaque(operation, str(why), (args, kwargs), tensors)
+        if any(isinstance(n.op, ops.Dropout) and n.op.forced for n in self.b.nodes[start:]):
+            # Its parts ran again with other random numbers, and theirs are the recorded ones.
+            tensors = [getattr(x, "tensor", y) for x, y in zip(results, tensors, strict=True)]
+        held = map(self.hold, map(self._in_dtype, values, tensors), tensors)
+        return map_structure(lambda x: next(held) if is_tensor(x) else x, real)
+
     def _run(self, operation: Any, args: Any, kwargs: Any) -> Any:
-        args, kwargs = map_structure(
-            lambda x: x.tensor if isinstance(x, Held) else x, (args, kwargs)
-        )
-        if private.takes_training(operation):
+        args, kwargs = map_structure(_tensor, (args, kwargs))
+        if isinstance(operation, keras.Layer):
             kwargs = {**kwargs, "training": bool(self.b.training)}
         try:
             return operation(*args, **kwargs)
         except Exception as error:
             raise ModelFailed(self.b.site) from error
 
-    def _read(
-        self, operation: Any, rewrite: Any, args: Any, kwargs: Any, tensors: Any
-    ) -> list[Value]:
-        reason = "is not supported"
-        if not rewrite and (reader := reader_for(operation)):
-            self.b.shapes = [tuple(x.shape) for x in tensors]
-            given, options = map_structure(lambda x: self._operand(operation, x), (args, kwargs))
-            options = {key: option for key, option in options.items() if option is not None}
-            try:
-                return list(keras.tree.flatten(reader(self.b, operation, *given, **options)))
-            except Unsupported as why:
-                reason = str(why)
-            except TypeError as error:
-                reason = f"is not supported with these arguments ({error})"
-        if not isinstance(operation, keras.Layer):
-            raise Unsupported(reason)
+    def _read(self, operation: Any, args: Any, kwargs: Any, tensors: list[Any]) -> list[Any]:
+        """The call's results, as values or as held tensors."""
+        _check_masks(operation, args, kwargs, tensors)
+        if getattr(operation, "quantization_mode", None):
+            raise Unsupported("is quantized. Port the model from before quantize()")
+        args, kwargs = map_structure(lambda x: self._autocast(operation, x), (args, kwargs))
+        reader = reader_for(operation)
+        restated = reader.function if isinstance(reader, Restated) else None
+        if function := _rewrite(operation) or restated:
+            return inline(self, operation, function, args, kwargs)
+        if stock_class(operation) in (None, keras.layers.Lambda, keras.layers.Pipeline):
+            return inline(self, operation, None, args, kwargs)
+        if reader and has_own_activation(operation):
+            return inline(self, operation, _then_activate(operation), args, kwargs)
+        refusal = Unsupported("is not supported")
         try:
-            return self._inline(operation, rewrite, args, kwargs)
-        except Unsupported:
-            if stock_class(operation) in (None, keras.layers.Lambda) or rewrite:
-                raise
-            raise Unsupported(reason) from None
+            if reader:
+                return self._apply(reader, operation, args, kwargs, tensors)
+        except Unsupported as why:
+            refusal = why
+        return self._read_stock_code(operation, args, kwargs, refusal)
 
-    def _operand(self, operation: Any, given: Any) -> Any:
-        if not isinstance(given, Held):
-            return self.b.operand(given)
-        # Under a mixed policy the port computes in the dtype of the weights.
-        casts = getattr(operation, "autocast", False) and given.value.is_float
-        return self.b.cast(given.value, operation.variable_dtype) if casts else given.value
+    def _apply(self, reader: Any, operation: Any, args: Any, kwargs: Any, tensors: Any) -> Any:
+        b = self.b
+        b.shapes = [tuple(x.shape) for x in tensors]
+        args, kwargs = map_structure(
+            lambda x: x.value if isinstance(x, Held) else b.operand(x), (args, kwargs)
+        )
+        options = {key: option for key, option in kwargs.items() if option is not None}
+        try:
+            return flatten(reader(b, operation, *args, **options))
+        except (TypeError, ValueError, AttributeError, LookupError) as error:
+            raise Unsupported(f"is not supported with these arguments ({error})") from error
 
-    def _inline(
-        self, layer: Any, rewrite: Callable[..., Any] | None, args: Any, kwargs: Any
-    ) -> list[Value]:
-        """Read a layer by calling its own code on symbolic tensors."""
-        symbols = Symbols(self.call, self.b.weight)
-        function = rewrite or _REWRITES.get(stock_class(layer)) or type(layer).call
-        if private.takes_training(layer) and function is type(layer).call:
-            kwargs = {**kwargs, "training": self.b.training}
-        if not isinstance(layer, keras.layers.Lambda) and stock_class(layer) is None:
-            self.b.site = replace(self.b.site, line=_first_line(function))
+    def _read_stock_code(self, layer: Any, args: Any, kwargs: Any, refusal: Unsupported) -> Any:
+        """Some stock layers are written in `keras.ops`. For the rest, the first reason stands."""
         site, start = self.b.site, len(self.b.nodes)
-        args, kwargs = symbols.symbolic((args, kwargs))
-        eagerly_read: list[Any] = []
         try:
-            with symbols.watching(self.scope.read, eagerly_read):
-                result = function(stand_in(layer, symbols), *args, **kwargs)
-            outputs = keras.tree.flatten(symbols.resolve(result))
-        except ModelFailed:
-            raise
-        except Exception as error:
-            self.b.site = replace(site, line=_failing_line(error) or site.line)
-            cause = str(error).strip().splitlines()[0].split(". ")[0] if str(error) else ""
-            raise Unsupported(
-                f"is not built on keras.ops alone ({type(error).__name__}: {cause})"
-            ) from error
-        if eagerly_read:
-            raise Unsupported(
-                f"uses the trainable {eagerly_read[0].path} outside of the graph, so the port "
-                "would freeze it. Hold it as an attribute of the layer"
-            )
-        unread = any(isinstance(node.op, ops.Opaque) for node in self.b.nodes[start:])
-        if unread and stock_class(layer) not in (None, keras.layers.Lambda, *_REWRITES):
-            raise Unsupported("is not supported")
-        return [
-            x.value if isinstance(x, Held) else self.b.operand(x) for x in outputs if x is not None
-        ]
+            results = inline(self, layer, None, args, kwargs)
+        except Unsupported:
+            results = None
+        self.b.site = site
+        if results is None or any(isinstance(n.op, ops.Opaque) for n in self.b.nodes[start:]):
+            raise refusal
+        return results
+
+    def _opaque(self, operation: Any, why: str, arguments: Any, tensors: Any) -> list[Value]:
+        operands = [x.value for x in flatten(arguments) if isinstance(x, Held)]
+        operands += map(self.b.weight, getattr(operation, "weights", []))
+        name = type(operation).__name__
+        label = name if isinstance(operation, keras.Layer) else f"The operation {name}"
+        results = [(tuple(x.shape), _dtype(x)) for x in tensors]
+        return list(self.b.add_node(ops.Opaque(label, why), operands, results))
+
+    def _autocast(self, layer: Any, given: Any) -> Any:
+        """Under a mixed policy the port computes in the dtype of the weights."""
+        if not (isinstance(given, Held) and given.value.is_float):
+            return given
+        if not (getattr(layer, "autocast", False) or private.has_own_weights(layer)):
+            return given
+        if "float" not in layer.variable_dtype:
+            return given
+        value = self.b.cast(given.value, layer.variable_dtype)
+        return Held(value, keras.ops.cast(given.tensor, layer.compute_dtype))
+
+    def _in_dtype(self, value: Value, tensor: Any) -> Value:
+        """Keras promotes by its own rules. Integer widths and mixed precision need no cast."""
+        dtype = _dtype(tensor)
+        mixed = value.dtype == "float32" and dtype.endswith("float16")
+        integers = "int" in dtype and "int" in value.dtype
+        return value if mixed or integers else self.b.cast(value, dtype)
 
 
-def _time_distributed(layer: Any, inputs: Any, mask: Any = None) -> Any:
-    outputs = layer.layer(keras.ops.reshape(inputs, (-1, *inputs.shape[2:])))
-    return keras.ops.reshape(outputs, (*inputs.shape[:2], *outputs.shape[1:]))
+def _check_masks(operation: Any, args: Any, kwargs: Any, results: list[Any]) -> None:
+    """Keras hands masks from layer to layer unseen. A masked softmax leaves one that few read."""
+    given = [x.tensor for x in flatten((args, kwargs)) if isinstance(x, Held)]
+    if any(map(private.has_mask, given)):
+        if private.takes_mask(operation):
+            raise Unsupported("takes a mask from an earlier layer, which PyTorch layers do not")
+    elif kwargs.get("mask") is None and any(map(private.has_mask, results)):
+        raise Unsupported("passes a mask to later layers, which PyTorch layers do not")
 
 
-def _wrapped(layer: Any, inputs: Any) -> Any:
-    return layer.layer(inputs)
+def _as_stated(x: Any, stated: Any) -> Any:
+    """A model adapts the dtype of its input, and a last axis of size 1."""
+    if len(x.shape) != len(stated.shape):
+        longer = len(x.shape) > len(stated.shape)
+        x = keras.ops.squeeze(x, -1) if longer else keras.ops.expand_dims(x, -1)
+    return x if x.dtype == stated.dtype else keras.ops.cast(x, stated.dtype)
 
 
-_REWRITES: dict[Any, Callable[..., Any]] = {
-    keras.layers.TimeDistributed: _time_distributed,
-    keras.layers.SpectralNormalization: _wrapped,  # it rescales the stored kernel in training
-}
+def _then_activate(layer: Any) -> Any:
+    """The layer without its activation, which its reader then knows, and the activation's code."""
+    linear = private.as_instance_of(type(layer), layer, activation=keras.activations.linear)
+    return lambda copy, x: copy.activation(copy._call_in_place(linear, x))
 
 
-def _label(operation: Any) -> str:
-    name = type(operation).__name__
-    return name if isinstance(operation, keras.Layer) else f"The operation {name}"
+def _rewrite(operation: Any) -> Any:
+    return rewrite_for(operation, "call")
 
 
-def _first_line(function: Any) -> str:
-    code = getattr(function, "__code__", None)
-    return f"{code.co_filename.rpartition('/')[2]}:{code.co_firstlineno}" if code else ""
+def _tensor(leaf: Any) -> Any:
+    return leaf.tensor if isinstance(leaf, Held) else leaf
 
 
-def _failing_line(error: Exception) -> str:
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    own = [f for f in frames if "/keras/" not in f.filename and "/tensorflow/" not in f.filename]
-    return f"{own[-1].filename.rpartition('/')[2]}:{own[-1].lineno}" if own else ""
+def _dtype(tensor: Any) -> str:
+    return str(keras.backend.standardize_dtype(tensor.dtype))

@@ -1,4 +1,4 @@
-"""Convolutions, pools and resizing."""
+"""Convolutions, pools, resizing and borders."""
 
 import functools
 from typing import Any
@@ -87,7 +87,7 @@ def _transposed(b: Context, layer: Any, x: Value) -> Value:
 
 @reads_op("Conv")
 def _conv_op(b: Context, op: Any, x: Value, kernel: Value) -> Value:
-    return _convolve(b, op, x, _kernel(b, kernel), None)
+    return _convolve(b, op, x, _kernel(b, b.cast(kernel, x.dtype)), None)
 
 
 @reads_op("DepthwiseConv")
@@ -147,17 +147,46 @@ def _upsampling(b: Context, layer: Any, x: Value) -> Value:
 @reads_layer("Resizing")
 @reads_op("Resize")
 def _resize(b: Context, op: Any, x: Value) -> Value:
-    if x.rank != 4 or op.pad_to_aspect_ratio:
-        raise Unsupported("is not supported unbatched, or with pad_to_aspect_ratio")
+    if x.rank != 4:
+        raise Unsupported("is not supported on an image without a batch axis")
     axes = shapes.space_axes(is_last(op), 4)
     size = tuple(b.shapes[0][axis] for axis in axes)
+    (height, width), (rows, columns) = (x.shape[axis] for axis in axes), size
+    fitted = width * rows // columns, height * columns // rows
     if op.crop_to_aspect_ratio:
-        (height, width), (rows, columns) = (x.shape[axis] for axis in axes), size
-        kept = min(height, width * rows // columns), min(width, height * columns // rows)
-        x = _centre(b, x, axes, tuple(max(count, 1) for count in kept))
+        x = _centre(b, x, axes, (max(min(height, fitted[0]), 1), max(min(width, fitted[1]), 1)))
+    elif op.pad_to_aspect_ratio:
+        margins = [max(whole - n, 0) // 2 for whole, n in zip(fitted, (height, width), strict=True)]
+        x = _border(b, op, x, [(margin, margin) for margin in margins], op.fill_value)
     x = b.cast(x, x.dtype if x.is_float else "float32")
     antialias = bool(op.antialias) and _method(op) != "nearest_exact"
     return b.add(ops.Resize(_method(op), size, antialias=antialias, channels_last=is_last(op)), x)
+
+
+def _border(b: Context, op: Any, x: Value, amounts: Any, value: float = 0) -> Value:
+    """Pad the spatial axes. A negative amount crops."""
+    widths = np.zeros((x.rank, 2), int)
+    widths[list(shapes.space_axes(is_last(op), x.rank))] = amounts
+    return indexing.pad(b, x, widths.tolist(), value=value)
+
+
+@reads_layer("ZeroPadding Cropping")
+def _pad_or_crop(b: Context, layer: Any, x: Value) -> Value:
+    pads = hasattr(layer, "padding")
+    return _border(b, layer, x, layer.padding if pads else -np.array(layer.cropping))
+
+
+@reads_op("PadImages CropImages")
+def _pad_or_crop_images(b: Context, op: Any, x: Value) -> Value:
+    kind, sign = ("padding", 1) if hasattr(op, "top_padding") else ("cropping", -1)
+    amounts = []
+    sides = [("top", "bottom"), ("left", "right")]
+    for axis, ends in zip(shapes.space_axes(is_last(op), x.rank), sides, strict=True):
+        total = b.shapes[0][axis] - x.shape[axis]
+        before, after = (getattr(op, f"{end}_{kind}") for end in ends)
+        before = total - sign * after if before is None else sign * before
+        amounts.append((before, total - before))
+    return _border(b, op, x, amounts)
 
 
 def _centre(b: Context, x: Value, axes: ops.Ints, sizes: ops.Ints) -> Value:

@@ -6,7 +6,7 @@ from convtwin.backends.codegen.syntax import Call, Expression, Form, Literal, Sy
 from convtwin.backends.codegen.writer import OPERATORS, compact, equation, is_matmul
 from convtwin.backends.torch.write.writer import TorchWriter
 from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Value
+from convtwin.layouts.graph.core import Unsupported, Value
 
 # The module's name. In lower case it is also the function's, unless a template says otherwise.
 _ACTIVATIONS = {
@@ -37,7 +37,14 @@ _TEMPLATES = {
 }
 
 
-def function(name: str, *arguments: Any) -> Expression:
+def functional_name(name: str) -> str | None:
+    """What `torch.nn.functional` calls an activation. None is the identity."""
+    if name != "identity" and name not in _ACTIVATIONS:
+        raise Unsupported(f"is not supported with the activation {name}")
+    return _ACTIVATIONS.get(name, "").lower() or None
+
+
+def _function(name: str, *arguments: Any) -> Expression:
     if name in _TEMPLATES:
         return Form(_TEMPLATES[name], *arguments)
     if name in _ACTIVATIONS and name not in ("sigmoid", "tanh"):
@@ -62,7 +69,7 @@ def _elementwise(w: TorchWriter, op: ops.Elementwise, *operands: Value) -> Any:
         return Call("torch.clamp", *(part for part in given if part not in numbers), **bound)
     elif name == "where" and len(numbers) == 2:
         given[1] = w.tensor(operands[1])  # two plain numbers would give float32
-    return function(name, *given, *parameters)
+    return _function(name, *given, *parameters)
 
 
 def _prelu(w: TorchWriter, x: Value, slope: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from convtwin.backends.codegen.syntax import Call, Expression, Form, Group, Literal, option
 from convtwin.backends.codegen.writer import subscript
-from convtwin.backends.torch.write.arithmetic import function
+from convtwin.backends.torch.write.arithmetic import functional_name
 from convtwin.backends.torch.write.writer import TorchWriter
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Unsupported, Value, Weight, is_fixed, permuted
@@ -41,7 +41,7 @@ def _norm(w: TorchWriter, op: Any, given: Any, kind: str, *args: Any, **options:
         options["bias"] = False
 
     def wrap(call: Expression) -> Expression:
-        call = Call("without", call, "weight") if affine and not op.scale else call
+        call = Call("without_scale", call) if affine and not op.scale else call
         return Call("keep_statistics", call) if getattr(op, "frozen", False) else call
 
     eps = option(op.epsilon, None if kind == "RMSNorm" else 1e-5)
@@ -98,13 +98,8 @@ def _dropout(w: TorchWriter, op: ops.Dropout, x: Value) -> Any:
         noisy = Form("{} + {}" if op.kind == "noise" else "{} * (1 + {})", y, noise)
         return noisy if op.forced else Form("{} if self.training else {}", noisy, y)
     per_channel = op.kind == "plain" and 2 < x.rank < 6 and op.shared == tuple(range(2, x.rank))
-    kind = (
-        "AlphaDropout"
-        if op.kind == "alpha"
-        else f"Dropout{x.rank - 2}d"
-        if per_channel
-        else "Dropout"
-    )
+    plain = f"Dropout{x.rank - 2}d" if per_channel else "Dropout"
+    kind = "AlphaDropout" if op.kind == "alpha" else plain
 
     def drop(x: Expression) -> Call:
         name = "F.alpha_dropout" if op.kind == "alpha" else f"F.{kind.lower()}"
@@ -157,7 +152,7 @@ def _recurrent(w: TorchWriter, op: ops.Recurrent, x: Value, *rest: Any) -> Any:
 
 def _written_out(w: TorchWriter, op: ops.Recurrent, x: Value, learned: Any, states: Any) -> Any:
     cell = "gru_reset_before" if op.cell == "gru" and not op.reset_after else op.cell
-    functions = {"activation": op.activation, "gate": op.gate_activation}
+    functions = tuple(map(functional_name, (op.activation, op.gate_activation)))
     sequences, last = [], []
     for side, weights in enumerate(learned):
         call = Call(
@@ -166,7 +161,7 @@ def _written_out(w: TorchWriter, op: ops.Recurrent, x: Value, learned: Any, stat
             w.tensor(x),
             Group("[]", map(w.tensor, weights)),
             Group("[]", states[side]),
-            **{key: Form("lambda t: {}", function(f, Form("t"))) for key, f in functions.items()},
+            activations=functions,
             reverse=option(bool(side), False),
         )
         sequence, *finals = w.steps(call, "sequence", *["state"] * op.states)

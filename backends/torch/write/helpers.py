@@ -1,4 +1,7 @@
-"""Functions that are copied into written source where it calls them. They use PyTorch alone."""
+"""Functions that are copied into written source where it calls them. They use PyTorch alone.
+
+Their lines fit 88 columns. `torch.fx.wrap` keeps a symbolic trace out of code that reads sizes.
+"""
 
 from typing import Any
 
@@ -7,35 +10,44 @@ import torch.nn.functional as F
 from torch import nn
 
 
+@torch.fx.wrap
 def check_shape(x: torch.Tensor, shape: tuple[int | None, ...]) -> None:
-    """Padding and sizes below were worked out for this shape, and may be wrong for another."""
+    """Padding and sizes were worked out for this shape, and may not suit another."""
+    if torch.jit.is_tracing():
+        return
     sizes = zip(x.shape, shape, strict=False)
     if x.ndim != len(shape) or any(n is not None and size != n for size, n in sizes):
         raise ValueError(f"Expected an input of shape {shape}, got {tuple(x.shape)}.")
 
 
+@torch.fx.wrap
 def pad_same(
-    x: torch.Tensor, extents: tuple[int, ...], strides: tuple[int, ...], value: float = 0.0
+    x: torch.Tensor,
+    extents: tuple[int, ...],
+    strides: tuple[int, ...],
+    value: float = 0.0,
 ) -> torch.Tensor:
-    """Keras's `same` padding, which depends on the input size. An odd cell goes after."""
+    """Keras's `same` padding, which follows the input size. An odd cell goes after."""
     widths: list[int] = []
     for size, extent, stride in zip(x.shape[2:], extents, strides, strict=True):
-        total = max((size - 1) // stride * stride + extent - size, 0)
+        total = extent - 1 - (size - 1) % stride
+        if extent < stride:
+            total = max(total, 0)
         widths = [total // 2, total - total // 2, *widths]
     return F.pad(x, widths, value=value)
 
 
-def pad_from_input(x: torch.Tensor, dim: int, before: int, after: int, mode: str) -> torch.Tensor:
-    """Mirror along any axis, with the edge cell (`symmetric`) or without (`reflect`)."""
+def mirror(x: torch.Tensor, dim: int, pad: tuple[int, int], mode: str) -> torch.Tensor:
+    """Pad any axis, with the edge cell (`symmetric`) or without (`reflect`)."""
     skip = int(mode == "reflect")
-    head, tail = x.narrow(dim, skip, before), x.flip(dim).narrow(dim, skip, after)
+    head, tail = x.narrow(dim, skip, pad[0]), x.flip(dim).narrow(dim, skip, pad[1])
     return torch.cat([head.flip(dim), x, tail], dim)
 
 
-def without(module: nn.Module, name: str) -> nn.Module:
-    """The module less a parameter that its constructor cannot leave out."""
-    setattr(module, name, None)
-    return module
+def without_scale(norm: nn.Module) -> nn.Module:
+    """A norm that only shifts, which its constructor has no option for."""
+    norm.register_parameter("weight", None)
+    return norm
 
 
 def keep_statistics(norm: Any) -> Any:
@@ -44,16 +56,17 @@ def keep_statistics(norm: Any) -> Any:
     return norm.eval()
 
 
+@torch.fx.wrap
 def recur(
     cell: str,
     x: torch.Tensor,
     weights: list[torch.Tensor],
     states: list[torch.Tensor],
-    activation: Any,
-    gate: Any,
+    activations: tuple[str | None, str | None],
     reverse: bool = False,
 ) -> tuple[torch.Tensor, ...]:
-    """A recurrent layer that PyTorch's own cannot express. Returns the sequence and last states."""
+    """A recurrent layer that PyTorch's cannot express: the sequence and last states."""
+    activation, gate = (getattr(F, f) if f else torch.clone for f in activations)
     on_input, on_state, *biases = weights
     bias = biases[0] if biases else on_input.new_zeros(len(on_input))
     bias, state_bias = bias if bias.ndim == 2 else (bias, None)
@@ -70,8 +83,10 @@ def recur(
             h = activation(step + memory)
         else:
             r, z = gate((step + memory)[:, : 2 * units]).chunk(2, 1)
-            before = cell == "gru_reset_before"
-            past = F.linear(r * h, on_state[-units:]) if before else r * memory[:, -units:]
+            if cell == "gru_reset_before":
+                past = F.linear(r * h, on_state[-units:])
+            else:
+                past = r * memory[:, -units:]
             h = z * h + (1 - z) * activation(step[:, -units:] + past)
         outputs.append(h)
     return torch.stack(outputs[::-1] if reverse else outputs, 1), h, *rest

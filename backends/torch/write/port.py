@@ -1,7 +1,9 @@
 """A PyTorch port: the written source, run to give the module."""
 
 import inspect
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +12,26 @@ import torch
 from torch import nn
 
 from convtwin.backends.codegen.definitions import TAP
-from convtwin.backends.codegen.prefixes import nest_by_prefix
+from convtwin.backends.codegen.hierarchy import add_hierarchy
 from convtwin.backends.codegen.syntax import Member
 from convtwin.backends.protocols import Tap
 from convtwin.backends.torch.arrays import to_numpy, to_tensor
 from convtwin.backends.torch.write import portable
 from convtwin.backends.torch.write.source import WEIGHTS_FILE, TorchSourceFile
 from convtwin.backends.torch.write.writer import TorchWriter
+from convtwin.layouts.errors import ConvtwinError, UnsupportedError
 from convtwin.layouts.graph import trees
-from convtwin.layouts.graph.core import Graph
+from convtwin.layouts.graph.core import Graph, Problem, Site
 
 
 class TorchPort:
     def __init__(self, graph: Graph) -> None:
         flat = TorchWriter(graph).write()
-        nest_by_prefix(flat.body)
-        self._graph, self._statements = graph, flat.body
+        self._sites = {statement: Site(statement.scope) for statement in flat.body}
+        add_hierarchy(flat.body, flat.outputs)
+        self._graph = graph
         self._file = TorchSourceFile(graph, flat)
         self.source = self._file.text()
-        module = portable.module_from(inspect.getsource(portable), self.source)
         members = {member for statement in flat.body for member in statement.find(Member)}
         with torch.inference_mode(False):
             self._state = {
@@ -36,7 +39,11 @@ class TorchPort:
                 for member in members
                 for slot, weight in member.weights.items()
             }
-            self.model = self._build(vars(module))
+            try:
+                module = portable.module_from(inspect.getsource(portable), self.source)
+                self.model = self._build(vars(module))
+            except Exception as error:
+                raise self._refusal(Site(), error) from error
 
     def _build(self, namespace: dict[str, Any]) -> Any:
         # On the meta device nothing is allocated, and no random number is drawn.
@@ -51,19 +58,24 @@ class TorchPort:
         return model.eval()
 
     def run(self, inputs: Sequence[np.ndarray], tap: Tap | None = None) -> list[np.ndarray]:
-        model = self.model if tap is None else self._tapped(tap)
+        if tap is None:
+            with suppress(Exception):  # running it step by step finds the layer to name
+                return self._call(self.model, inputs)
+        return self._run_tapped(inputs, tap or (lambda value, array: None))
+
+    def _call(self, model: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         tensors: list[Any] = list(map(to_tensor, inputs))
         if self._file.takes_dict:
             tensors = [trees.map_leaves(tensors.__getitem__, self._graph.input_tree)]
         with torch.no_grad(), torch.random.fork_rng([]), torch.autocast("cpu", enabled=False):
             return list(map(to_numpy, trees.leaves(model(*tensors))))
 
-    def _tapped(self, tap: Tap) -> Any:
+    def _run_tapped(self, inputs: Sequence[np.ndarray], tap: Tap) -> list[np.ndarray]:
         """The same source and the same tensors, with each assignment passing through `tap`."""
-        statements = iter(self._statements)
+        pending = deque(self._sites)
 
         def watch(result: Any) -> Any:
-            targets = next(statements).targets
+            targets = pending.popleft().targets
             results = list(result) if targets[1:] else [result]
             for i, target in enumerate(targets):
                 if target.value and (forced := tap(target.value, to_numpy(results[i]))) is not None:
@@ -72,7 +84,19 @@ class TorchPort:
 
         namespace = {TAP: watch, "__file__": "model.py"}
         exec(compile(self._file.text(taps=True), "model.py", "exec"), namespace)
-        return self._build(namespace)
+        try:
+            return self._call(self._build(namespace), inputs)
+        except ConvtwinError:
+            raise
+        except Exception as error:
+            raise self._refusal(self._sites[pending[0]] if pending else Site(), error) from error
+        finally:
+            del namespace[TAP]  # `torch.fx.wrap` keeps the namespace alive
+
+    def _refusal(self, site: Site, error: Exception) -> UnsupportedError:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        why = f"has a port that PyTorch rejects ({type(error).__name__}: {cause})"
+        return UnsupportedError(self._graph.name, [Problem(site, "This step", why)])
 
     def save_weights(self, folder: Path) -> None:
         torch.save(self.model.state_dict(), folder / WEIGHTS_FILE)

@@ -15,13 +15,6 @@ def _method(x: Expression, name: str, *args: Any) -> Call:
     return Call(Form("{}." + name, x), *args)
 
 
-def _size(w: TorchWriter, size: Any) -> Expression:
-    if not isinstance(size, Free):
-        return Literal(size, "size")
-    other, axis, factor = w.sized_like(size)
-    return Form(f"{{}}.shape[{axis}]" + (f" * {factor}" if factor > 1 else ""), other)
-
-
 @TorchWriter.writes(ops.Reshape)
 def _reshape(w: TorchWriter, op: ops.Reshape, x: Value) -> Any:
     y, after = w.tensor(x), w.y.shape
@@ -35,9 +28,7 @@ def _reshape(w: TorchWriter, op: ops.Reshape, x: Value) -> Any:
     inferred = next(
         (axis for axis in free if after[axis] not in x.shape), free[0] if free else None
     )
-    return _method(
-        y, "reshape", *(-1 if i == inferred else _size(w, n) for i, n in enumerate(after))
-    )
+    return _method(y, "reshape", *(-1 if i == inferred else w.size(n) for i, n in enumerate(after)))
 
 
 @TorchWriter.writes(ops.Transpose)
@@ -48,7 +39,9 @@ def _transpose(w: TorchWriter, op: ops.Transpose, x: Value) -> Any:
 @TorchWriter.writes(ops.Expand)
 def _expand(w: TorchWriter, op: ops.Expand, x: Value) -> Any:
     sizes = zip(x.shape, w.y.shape, strict=True)
-    return _method(w.tensor(x), "expand", *(-1 if n == m else _size(w, m) for n, m in sizes))
+    # As one tuple, which `torch.fx` can trace on a buffer too.
+    shape = Group("()", (-1 if n == m else w.size(m) for n, m in sizes))
+    return _method(w.tensor(x), "expand", shape)
 
 
 @TorchWriter.writes(ops.Concat)
@@ -91,5 +84,5 @@ def _pad(w: TorchWriter, op: ops.Pad, x: Value) -> Any:
     if op.mode == "reflect" and first > 1 and x.rank < 6:
         return padded(y, op.widths[2:], mode="reflect")
     for axis, pair in enumerate(op.widths):
-        y = Call("pad_from_input", w.step(y), axis, *pair, op.mode) if any(pair) else y
+        y = Call("mirror", w.step(y), axis, Literal(pair, "padding"), op.mode) if any(pair) else y
     return y

@@ -1,6 +1,7 @@
 """The text of `model.py`: a class for each block and for the model, and `load`."""
 
 import keyword
+import re
 from collections import defaultdict
 
 from torch import nn
@@ -30,19 +31,23 @@ _TRAIN = """
             if getattr(module, "keeps_statistics", False):
                 module.eval()
         return self"""
-_ATTRIBUTES = frozenset({*dir(nn.Module()), *keyword.kwlist})
+_ACCEPT_DICT = """\
+        if isinstance({0}, dict):
+            return self.forward(**{0})"""
+_ATTRIBUTES = frozenset({*dir(nn.Module()), *keyword.kwlist, "keeps_statistics"})
 
 
 class TorchSourceFile:
     def __init__(self, graph: Graph, flat: Block) -> None:
         self.graph = graph
-        reserved = names.RESERVED | set(assembly.helpers_of(helpers)) | {"Any", "t"}
+        reserved = names.RESERVED | set(assembly.helpers_of(helpers)) | {"Any"}
         self.root = blocks.fold(flat, _new_namer)
         self._definitions = define(self.root, _title, "V", reserved, _ATTRIBUTES)
         definition = self._definitions[self.root.shape]
         self.class_name = definition.name
         # A dict's keys become keywords if they can; `self` and our imports are all that is taken.
-        local = names.Namespace(definition.names.taken - {*names.BUILTINS, "name", "model", "t"})
+        local = names.Namespace(definition.names.taken - {*names.BUILTINS, "name", "model"})
+        local.taken |= {"isinstance", "dict"}
         for variable in self.root.inputs:
             variable.hint = local.claim(names.identifier(variable.hint, "x"))
         tree = graph.input_tree
@@ -92,8 +97,12 @@ class TorchSourceFile:
         variables = definition.variables(named_inputs=is_root)
         printer = definition.printer(variables, lambda member: Form(f"self.{member.name}"), "self.")
         unpacks = is_root and self.takes_dict
+        by_keyword = is_root and isinstance(self.graph.input_tree, dict) and not unpacks
         given: list[Expression] = [Form("inputs_by_name")] if unpacks else [*block.inputs]
+        given[1:] = [Form("{}=None", part) if by_keyword else part for part in given[1:]]
         lines = printer.lines("def ", Call("forward", Form("self"), *given), ":")
+        if by_keyword:
+            lines += _ACCEPT_DICT.format(variables[block.inputs[0]]).splitlines()
         for path, number in trees.walk(self.graph.input_tree) if unpacks else ():
             found = Form("inputs_by_name" + "[{}]" * len(path), *path)
             lines += printer.lines(f"{variables[block.inputs[number]]} = ", found, depth=2)
@@ -117,12 +126,16 @@ def _new_namer() -> blocks.Namer:
 
     def name(member: Member, prefix: str, wanted: str) -> None:
         text = names.plain(wanted) or member.label
-        member.name = taken[prefix].claim(f"_{text}" if text[0].isdigit() else text)
+        if number := re.match(r"(\d[^_]*)_?(.*)", text):  # what a prefix left, such as `1_conv`
+            text = f"{number[2] or member.label}_{number[1]}"
+        member.name = taken[prefix].claim(names.identifier(text, "layer"))
         member.full_name = f"{prefix}.{member.name}" if prefix else member.name
 
     return name
 
 
 def _title(block: Block) -> str:
-    kind = "Block" if block.frame.container else names.camel_case(block.frame.kind)
+    frame = block.frame
+    is_anonymous = frame.kind in ("Sequential", "Functional") and frame.path
+    kind = names.camel_case(re.sub(r"[_\d]+$", "", frame.path[-1]) if is_anonymous else frame.kind)
     return kind if kind[:1].isalpha() else f"Model{kind}"

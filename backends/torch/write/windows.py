@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from convtwin.backends.codegen.syntax import Call, Expression, Form, Literal, option
+from convtwin.backends.codegen.syntax import Call, Expression, Form, Group, Literal, option
 from convtwin.backends.codegen.writer import compact, per_axis_option, subscript
 from convtwin.backends.torch.write.writer import TorchWriter
 from convtwin.layouts import geometry, weights
 from convtwin.layouts.geometry import Pairs
 from convtwin.layouts.graph import ops, sampling, shapes
-from convtwin.layouts.graph.core import Value, constant
+from convtwin.layouts.graph.core import Free, Value, constant, is_fixed
 from convtwin.layouts.graph.indexing import WHOLE
 
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
@@ -29,10 +29,23 @@ def _pad_for(w: TorchWriter, op: ops.Conv | ops.Pool, x: Expression, value: floa
     if pads is None:
         extents = Literal(tuple(map(geometry.extent, kernel, op.dilation)), "extents")
         return w.step(Call("pad_same", x, extents, Literal(op.stride, "strides"), value=fill)), 0
-    limits = [math.inf if isinstance(op, ops.Conv) else k // 2 for k in kernel]
+    limits = _own_padding_limits(w, op)
     if all(before == after <= most for (before, after), most in zip(pads, limits, strict=True)):
         return x, compact(before for before, _ in pads)
     return w.step(padded(x, pads, value=fill)), 0
+
+
+def _own_padding_limits(w: TorchWriter, op: ops.Conv | ops.Pool) -> list[float]:
+    x = w.node.inputs[0]
+    if isinstance(op, ops.Conv):
+        # One module serves every use of a shared layer, and `same` may pad each differently.
+        uses = [node for node in w.graph.users[w.node.inputs[1]] if node.op == op]
+        differs = op.padding == "same" and len(set(map(shapes.fixed_same_padding, uses))) > 1
+        return [0 if differs else math.inf] * (x.rank - 2)
+    # AvgPool3d wants a whole window before it pads.
+    is_picky = op.kind == "average" and x.rank == 5
+    sizes = zip(op.kernel, x.shape[2:], strict=True)
+    return [0 if is_picky and (isinstance(n, Free) or n < k) else k // 2 for k, n in sizes]
 
 
 @TorchWriter.writes(ops.Conv)
@@ -123,10 +136,13 @@ def _resize(w: TorchWriter, op: ops.Resize, x: Value) -> Any:
     modes |= {"keras_cubic": "bicubic"} if op.antialias else {}
     y = w.tensor(x)
     if op.method in modes:
-        target = {"scale_factor": compact(op.scale)} if op.scale else {"size": op.size}
+        follows = not is_fixed(op.size or ())
+        size = Group("()", map(w.size, op.size or ())) if follows else op.size
+        target: Any = {"scale_factor": compact(op.scale)} if op.scale else {"size": size}
         mode = option(modes[op.method], "nearest")
-        if op.antialias:
-            return Call("F.interpolate", y, **target, mode=mode, antialias=True)
+        if op.antialias or follows:
+            antialias = option(op.antialias, False)
+            return Call("F.interpolate", y, **target, mode=mode, antialias=antialias)
         return Call(w.module("Upsample", **target, mode=mode), y)
     letters = "nc" + "dhw"[5 - x.rank :]
     for axis, matrix in sampling.tables(op, x, w.y):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from convtwin.backends.codegen.names import snake_case
 from convtwin.backends.codegen.syntax import Call, Expression, Form, Literal, Member, Symbol, option
 from convtwin.backends.codegen.writer import Writer, is_listed, listed
-from convtwin.layouts.graph.core import Value, Weight
+from convtwin.layouts.graph.core import Free, Unsupported, Value, Weight
 
 
 def dtype_option(dtype: str) -> Literal:
@@ -35,8 +35,10 @@ class TorchWriter(Writer):
         learned = [weight for slot, weight in held.items() if not slot.startswith("running")]
         if learned and not any(weight.trainable for weight in learned):
             call = Form("{}.requires_grad_(False)", call)
-        first = next(iter(self.node.inputs[1:]), None) if self.node.inputs[0].live else None
-        return self.member((first or self.node.inputs[0], kind), lambda: Member(call, label, held))
+        # A held weight may be a view that was made just now; the node's own input is not.
+        first = next(iter(held.values()))
+        key = first if first in self.node.inputs else first.parts
+        return self.member((key, kind), lambda: Member(call, label, held))
 
     def weight(self, weight: Weight) -> Expression:
         def make() -> Member:
@@ -51,6 +53,23 @@ class TorchWriter(Writer):
 
         # A constant is repeated, so that the blocks that use it can stay blocks.
         return make() if weight.is_constant else self.member(weight, make)
+
+    def size(self, size: Any) -> Expression:
+        """A number, or where it follows the input, what an earlier tensor's shape makes it."""
+        if not isinstance(size, Free):
+            return Literal(size, "size")
+        try:
+            other, axis, factor = self.sized_like(size)
+        except Unsupported:
+            return self._share_of_a_size(size)
+        return Form(f"{{}}.shape[{axis}]" + (f" * {factor}" if factor > 1 else ""), other)
+
+    def _share_of_a_size(self, size: Free) -> Expression:
+        for value in reversed(self.variables):
+            for axis, whole in enumerate(value.shape):
+                if isinstance(whole, Free) and size * (parts := int(whole) // int(size)) == whole:
+                    return Form(f"{{}}.shape[{axis}] // {parts}", self.variables[value])
+        raise Unsupported("needs a size that follows the input, and that no tensor before it has")
 
     def with_bias(self, y: Expression, bias: Value | None, axes_after: int = 0) -> Expression:
         if bias is None:

@@ -1,12 +1,15 @@
 """Trace a model at several input sizes, and merge the traces into one graph."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+
+import numpy as np
 
 from convtwin.backends.protocols import Source
 from convtwin.capture import probes
 from convtwin.layouts.errors import ExampleError, UnsupportedError
-from convtwin.layouts.graph import boundary
+from convtwin.layouts.graph import boundary, ops
 from convtwin.layouts.graph.core import Graph, Problem, Site
 from convtwin.layouts.graph.generalise import first_difference, generalise
 from convtwin.layouts.graph.simplify import simplify
@@ -24,11 +27,10 @@ class Capture:
 def capture(source: Source, dynamic: bool = False, keep_tensors: bool = True) -> Capture:
     """The batch is free. So are the sizes that `dynamic` or the model itself leaves open."""
     example = source.example
-    try:
-        first = source.trace(probes.like(example, probes.at_batch(example, 2)), keep_tensors)
-    except ExampleError:
-        source.trace(example)  # if the example itself is at fault, say so
-        first = source.trace(probes.like(example, [x.shape for x in example]), keep_tensors)
+    first = _first_trace(source, example, keep_tensors)
+    if _leaves_the_domain(first):
+        example = probes.upward(example)
+        first = _first_trace(source, example, keep_tensors)
     if first.graph.escapes:
         return Capture(source, simplify(first.graph), [first], None)
 
@@ -47,13 +49,31 @@ def capture(source: Source, dynamic: bool = False, keep_tensors: bool = True) ->
             raise UnsupportedError(first.graph.name, [Problem(Site(), "The model", why)])
         traces = [first, other]
     if dynamic or any(source.open_axes):
-        traces += _at_other_sizes(source, traces[-1], dynamic)
+        traces += _at_other_sizes(source, example, traces[-1], dynamic)
     for trace in traces[1:]:
         if site := first_difference(first.graph, trace.graph):
             shapes = " and ".join(str(t.inputs[0].shape) for t in (first, trace))
             why = f"takes different paths for inputs of {shapes}, and a port has only one"
             raise UnsupportedError(first.graph.name, [Problem(site, "Control flow", why)])
     return Capture(source, simplify(generalise([trace.graph for trace in traces])), traces, alone)
+
+
+def _first_trace(source: Source, example: probes.Inputs, keep_tensors: bool) -> Trace:
+    try:
+        return source.trace(probes.like(example, probes.at_batch(example, 2)), keep_tensors)
+    except ExampleError:
+        source.trace(source.example)  # if the example itself is at fault, say so
+    with suppress(ExampleError):
+        return source.trace(probes.like(example, [x.shape for x in example]), keep_tensors)
+    return source.trace(source.example, keep_tensors)
+
+
+def _leaves_the_domain(trace: Trace) -> bool:
+    """Noise around a constant example goes negative, where logarithms and indices must not."""
+    graph = trace.graph
+    casts = [node for port in graph.inputs for node in graph.users[port.value]]
+    as_index = any(isinstance(n.op, ops.Cast) and "int" in n.op.dtype for n in casts)
+    return as_index or any(np.isnan(output).any() for output in trace.outputs)
 
 
 def _first_that_runs(source: Source, candidates: Iterable[probes.Inputs]) -> Trace | None:
@@ -65,7 +85,9 @@ def _first_that_runs(source: Source, candidates: Iterable[probes.Inputs]) -> Tra
     return None
 
 
-def _at_other_sizes(source: Source, base: Trace, dynamic: bool) -> list[Trace]:
+def _at_other_sizes(
+    source: Source, example: probes.Inputs, base: Trace, dynamic: bool
+) -> list[Trace]:
     graph = base.graph
     axes: Sequence[Sequence[int]] = [
         sorted({*stated, *(boundary.size_axes(graph, port.value) if dynamic else ())})
@@ -73,7 +95,7 @@ def _at_other_sizes(source: Source, base: Trace, dynamic: bool) -> list[Trace]:
     ]
     groups = probes.other_sizes([x.shape for x in base.inputs], axes) if any(axes) else ()
     tried = (
-        _first_that_runs(source, (probes.like(source.example, shapes, 2) for shapes in group))
+        _first_that_runs(source, (probes.like(example, shapes, 2) for shapes in group))
         for group in groups
     )
     traces = [trace for trace in tried if trace]

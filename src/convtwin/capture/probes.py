@@ -1,6 +1,6 @@
 """Inputs that can expose a fault, even when the example is all zeros."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -38,22 +38,40 @@ def first_samples(example: Sequence[np.ndarray], count: int) -> Inputs:
     return [x[: shape[0]] if shape else x for x, shape in zip(example, shapes, strict=True)]
 
 
+def upward(example: Sequence[np.ndarray]) -> Inputs:
+    """The example with each constant float array given a range that starts at its value."""
+
+    def spread(array: np.ndarray) -> np.ndarray:
+        if "float" not in array.dtype.name or array.min() < array.max():
+            return array
+        return (array + np.linspace(0, 1.9, array.size).reshape(array.shape)).astype(array.dtype)
+
+    return list(map(spread, example))
+
+
 def other_sizes(shapes: Shapes, axes: Sequence[Sequence[int]]) -> Iterator[list[Shapes]]:
-    """Groups of larger shapes; a model should be tried until it takes one of each group.
+    """Groups of other shapes; a model should be tried until it takes one of each group.
 
-    An odd step shows padding that follows the size. A long one moves even the deepest maps, and
-    is a multiple of what encoders divide by. Each axis moves by its own amount.
+    A multiple of what encoders divide by is even at every level. One more is odd at every level
+    that rounds up, and one less at every level that rounds down, so padding that follows the size
+    shows at any depth. No two axes get the same size.
     """
+    sizes = [shape[axis] for shape, free in zip(shapes, axes, strict=True) for axis in free]
+    unit = 64 if max(sizes) >= 32 else 32
 
-    def grown(step: int, extra: int, factor: int = 1) -> Shapes:
+    def resized(rule: Callable[[int, int], int]) -> Shapes:
         return [
-            tuple(
-                n * factor + step + extra * list(free).index(i) if i in free else n
-                for i, n in enumerate(shape)
-            )
+            tuple(rule(n, list(free).index(i)) if i in free else n for i, n in enumerate(shape))
             for shape, free in zip(shapes, axes, strict=True)
         ]
 
-    yield [grown(1, 2), grown(2, 4), grown(4, 8), grown(8, 16)]
-    long = 64 if max(max(shape, default=0) for shape in shapes) >= 32 else 32
-    yield [grown(long, long // 2), grown(0, 0, 2)]
+    def near_multiple(step: int) -> Shapes:
+        return resized(lambda n, place: (n // unit + 1) * unit + place * unit // 2 + step)
+
+    def nudged(step: int) -> Shapes:
+        return resized(lambda n, place: max(n + step * (place + 1), 1))
+
+    # The last of each group suit inputs whose sizes are tied, or that have an upper limit.
+    yield [near_multiple(0), resized(lambda n, _: 2 * n)]
+    yield [*map(near_multiple, (1, 2, 4, 8)), nudged(1)]
+    yield [*map(near_multiple, (-1, -2, -4, -8)), nudged(-1)]

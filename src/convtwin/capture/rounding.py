@@ -57,7 +57,11 @@ def growth(node: Node) -> float:
             sizes = tuple(size for axis, size in enumerate(x.shape) if axis != op.axis)
         case _:
             return 1.0
-    return 1 + math.sqrt(math.prod(map(int, sizes))) / 64
+    count = math.prod(map(int, sizes))
+    if count == 1 and not isinstance(op, ops.Reduce):
+        # Keras scales the cell and its mean by 1/sqrt(epsilon) before it subtracts them.
+        return 1 + max(op.epsilon, 1e-12) ** -0.5 / 8
+    return 1 + math.sqrt(count) / 64
 
 
 def jittered(array: np.ndarray, seed: int = 0) -> np.ndarray:

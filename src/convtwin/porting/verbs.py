@@ -83,7 +83,8 @@ def write_source(
             if taken and not overwrite:
                 raise ConvtwinError(f"{taken[0]} exists. Pass overwrite=True to replace it.")
             folder.mkdir(parents=True, exist_ok=True)
-            for file in draft.iterdir():
+            # With model.py last, a folder that has it is complete.
+            for file in sorted(draft.iterdir(), key=lambda file: file.suffix == ".py"):
                 file.replace(folder / file.name)
     except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
         raise ConvtwinError(f"Cannot write to {folder}: {error}") from error

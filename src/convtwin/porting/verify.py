@@ -17,6 +17,7 @@ from convtwin.layouts.errors import MismatchError, printable
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Graph, Site, Value
 from convtwin.layouts.graph.trace import Trace
+from convtwin.reports.model import Cause, Finding, Report
 
 _WHOLE_MODEL = 5  # times one layer's tolerance
 
@@ -39,7 +40,7 @@ class Verification:
             if error > _WHOLE_MODEL * self.tolerance:
                 self._check_layers(self.captured.source.trace(trace.inputs, keep_tensors=True))
             worst = max(worst, error)
-        if single := self.captured.single:
+        if (single := self.captured.single) and not self.random:
             error = self._output_error(single, flat=True)
             if error > 10 * max(_WHOLE_MODEL * self.tolerance, worst):
                 self._fail(single, Site(), "the output for a single sample", error, self.tolerance)
@@ -120,14 +121,27 @@ class Verification:
         amount = (
             "in shape, or by NaN" if math.isinf(error) else f"by {error:.1e} of the largest value"
         )
-        lines = [
-            f"{self.graph.name} was not ported: at {site}, {what} differs from "
-            f"{self.captured.source.framework}'s {amount} (rounding explains {limit:.0e}), "
-            f"for an input of {trace.inputs[0].shape}.",
-            "Cause: this step does something that its operations do not show.",
-            "Fix: restate it with convtwin.register, or check the rewrite that is registered.",
-        ]
-        raise MismatchError("\n".join(map(printable, lines)), None)
+        framework = self.captured.source.framework
+        detail = (
+            f"At {site}, {what} differs from {framework}'s {amount} (rounding explains "
+            f"{limit:.0e}), for an input of {trace.inputs[0].shape}."
+        )
+        fix = "Fix: restate it with convtwin.register, or check the rewrite that is registered."
+        finding = Finding(
+            Cause.STRUCTURE,
+            site.name,
+            site.name,
+            ("its own code", "the operations that were read from it"),
+            detail,
+            fix,
+            (str(site), "its port"),
+            error if math.isfinite(error) else None,
+        )
+        name, target = self.graph.name, "PyTorch" if framework == "Keras" else "Keras"
+        report = Report((name, "its port"), (framework, target), findings=[finding])
+        cause = "Cause: this step does something that its operations do not show."
+        lines = [f"{name} was not ported. {detail}", cause, fix]
+        raise MismatchError("\n".join(map(printable, lines)), report)
 
 
 def _random_values(graph: Graph) -> set[Value]:

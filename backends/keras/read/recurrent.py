@@ -1,4 +1,4 @@
-"""Attention and recurrent layers."""
+"""Recurrent layers."""
 
 import functools
 from dataclasses import replace
@@ -6,10 +6,8 @@ from typing import Any
 
 import keras
 
-from convtwin.backends.keras import private
 from convtwin.backends.keras.read.activations import plain_function
-from convtwin.backends.keras.read.dense import linear
-from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op, stock_class
+from convtwin.backends.keras.read.registry import Context, reads_layer, stock_class
 from convtwin.layouts import weights
 from convtwin.layouts.graph import algebra, indexing, ops
 from convtwin.layouts.graph.core import Unsupported, Value, Weight
@@ -20,55 +18,6 @@ _CELLS: dict[Any, Any] = {
     keras.layers.SimpleRNNCell: "simple",
 }
 _MERGES = {"sum": "add", "mul": "multiply", "ave": "add"}
-
-
-@reads_layer("MultiHeadAttention GroupedQueryAttention")
-def _multi_head(
-    b: Context,
-    layer: Any,
-    query: Value,
-    value: Value,
-    key: Value | None = None,
-    *,
-    attention_mask: Value | None = None,
-    return_attention_scores: bool = False,
-    use_causal_mask: bool = False,
-) -> Any:
-    (*inward, outward), rate, axes = private.attention_parts(layer)
-    if tuple(axes or (1,)) != tuple(range(1, query.rank - 1)) or len(layer.weights) not in (4, 8):
-        raise Unsupported("is supported only ungated, and over all axes between batch and features")
-    heads = []
-    given = {"query": query, "key": key or value, "value": value}
-    for (name, x), dense in zip(given.items(), inward, strict=True):
-        with b.within(name, "Dense"):
-            x = linear(b, dense, b.reshape(x, (x.shape[0], -1, x.shape[-1])))
-        heads.append(algebra.split_heads(b, x, dense.kernel.shape[1]))
-    q, k, v = heads
-    masks = []
-    if attention_mask:
-        mask = b.cast(attention_mask, "bool")
-        masks.append(b.unsqueeze(mask, 1) if mask.rank == 3 else mask)
-    rate = 0.0 if b.training is False else rate
-    mixed, scores = algebra.attention(
-        b, q, k, v, masks, causal=use_causal_mask, rate=rate, forced=bool(b.training)
-    )
-    joined = algebra.join_heads(b, mixed)
-    with b.within("output", "Dense"):
-        y = linear(b, outward, joined, input_axes=2)
-    results = (y, scores) if return_attention_scores else (y,)
-    return list(map(b.reshape, results, b.shapes))
-
-
-@reads_op("DotProductAttention")
-def _dot_product(
-    b: Context, op: Any, *given: Value, bias: Any = None, mask: Any = None, scale: Any = None
-) -> Value:
-    if op.attn_logits_soft_cap or len(given) != 3:
-        raise Unsupported("is not supported with attn_logits_soft_cap")
-    q, k, v = (b.swapaxes(x, 1, 2) for x in given)
-    masks = [m for m in (bias, mask and b.cast(mask, "bool")) if m]
-    mixed, _ = algebra.attention(b, q, k, v, masks, scale=scale, causal=op.is_causal)
-    return b.swapaxes(mixed, 1, 2)
 
 
 def _cell_op(cell: Any, initial: bool) -> ops.Recurrent:
@@ -133,8 +82,8 @@ def _recurrent(b: Context, layer: Any, x: Value, initial_state: Any = ()) -> Any
 def _bidirectional(b: Context, layer: Any, x: Value, initial_state: Any = ()) -> Any:
     _check_stateless(layer)
     sides = [layer.forward_layer, layer.backward_layer]
-    if sides[0].go_backwards or not all(hasattr(side, "cell") for side in sides):
-        raise Unsupported("is supported around a forward recurrent layer only")
+    if sides[0].go_backwards or not all(stock_class(side) for side in sides):
+        raise Unsupported("is supported around a stock, forward recurrent layer only")
     sequence, last = _run(b, x, [side.cell for side in sides], keras.tree.flatten(initial_state))
     halves = [last[0], last[len(last) // 2]]
     if layer.return_sequences:
