@@ -1,11 +1,19 @@
-"""Reports, findings and their causes, as plain data."""
+"""Reports, findings and their causes, as plain data that can show itself."""
 
+import json
+import os
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from convtwin.layouts.errors import printable
+from convtwin.files import replacing
+from convtwin.layouts.errors import ConvtwinError, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console, ConsoleOptions, RenderResult
 
 
 class Cause(StrEnum):
@@ -86,7 +94,56 @@ class Report:
     def ok(self) -> bool:
         return not self.findings
 
+    # The renderings are imported on use: they import this file, and Rich, Jinja2 or Pillow.
+
+    def __repr__(self) -> str:
+        counts = f"findings={len(self.findings)} layers={len(self.layers)} notes={len(self.notes)}"
+        return f"<Report {self.models!r} ok={self.ok} {counts}>"
+
     def __str__(self) -> str:
-        verdict = "agree" if self.ok else "differ"
-        head = printable(f"{self.models[0]} and {self.models[1]} {verdict}.")
-        return "\n".join([head, *map(str, self.findings), *map(printable, self.notes)])
+        from convtwin.reports.outline import plain_text
+
+        return plain_text(self)
+
+    def __rich_console__(self, console: "Console", options: "ConsoleOptions") -> "RenderResult":
+        from convtwin.reports.terminal import render
+
+        yield render(self)
+
+    def show(self, *, everything: bool = False) -> None:
+        """Print to the terminal. With `everything`, no layer and no finding is folded away."""
+        from rich.console import Console
+
+        from convtwin.reports.terminal import render
+
+        Console().print(render(self, everything))
+
+    def to_dict(self) -> dict[str, Any]:
+        from convtwin.reports.data import to_dict
+
+        return to_dict(self)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def to_html(self) -> str:
+        from convtwin.reports.page import page
+
+        return page(self)
+
+    def _repr_html_(self) -> str:
+        from convtwin.reports.page import framed
+
+        return framed(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .html, .json or .txt file, whole or not at all."""
+        formats = {".html": self.to_html, ".json": self.to_json, ".txt": self.__str__}
+        render = formats.get(Path(path).suffix.lower())
+        if render is None:
+            raise ConvtwinError(
+                f"Cannot save a report as {os.fspath(path)!r}: "
+                f"the name must end in one of {', '.join(formats)}."
+            )
+        with replacing(path) as draft:
+            draft.write_text(render() + "\n", encoding="utf-8")

@@ -1,0 +1,46 @@
+"""A report as one self-contained HTML page."""
+
+from functools import cache
+from html import escape
+
+import jinja2
+
+from convtwin.layouts.errors import printable
+from convtwin.reports import outline
+from convtwin.reports.chart import chart
+from convtwin.reports.model import Report
+from convtwin.reports.pictures import pictures
+
+
+def page(report: Report) -> str:
+    a, b = report.frameworks
+    return _template().render(
+        report=report,
+        labels=(a, b) if a != b else ("First model", "Second model"),
+        outline=outline,
+        chart=chart(report.layers),
+        pictures=pictures,
+    )
+
+
+def framed(report: Report) -> str:
+    """For a notebook. Only a frame keeps styles from leaking either way without a script."""
+    height = 520 if report.ok else 900
+    return (
+        f'<iframe sandbox title="convtwin report" srcdoc="{escape(page(report))}" '
+        f'style="width:100%;height:{height}px;border:0;resize:vertical"></iframe>'
+    )
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("convtwin.reports", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Markup, as from a macro, has been through here already.
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    return environment.get_template("page.html")

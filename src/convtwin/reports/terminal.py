@@ -1,0 +1,74 @@
+"""A report for Rich. Every name goes in as `Text`, so none is read as markup."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from convtwin.layouts.errors import printable
+from convtwin.reports import outline
+from convtwin.reports.model import Finding, Layer, Report
+from convtwin.reports.outline import Fold
+
+_IN_FULL = 10
+
+
+def render(report: Report, everything: bool = False) -> Group:
+    """With `everything`, no layer and no finding is folded away."""
+    return Group(*_parts(report, everything))
+
+
+def _parts(report: Report, everything: bool) -> Iterator[RenderableType]:
+    yield Text(outline.verdict(report), "bold green" if report.ok else "bold red")
+    yield Text(outline.summary(report))
+    findings = report.findings if everything else [e.finding for e in outline.entries(report)]
+    in_full = len(findings) if everything else _IN_FULL
+    for finding in findings[:in_full]:
+        yield Text()
+        yield from _finding(finding)
+    if rest := findings[in_full:]:
+        yield Text(f"\n{len(rest):,} more, which report.show(everything=True) gives in full:")
+        yield from (_indented(Text(printable(f"{f.a} and {f.b}: {f.cause}"))) for f in rest)
+    if report.layers:
+        yield Text()
+        yield layer_table(report.layers if everything else outline.rows(report), report.frameworks)
+    for note in report.notes:
+        yield Text.assemble(("Note: ", "yellow"), printable(note))
+
+
+def _finding(finding: Finding) -> Iterator[RenderableType]:
+    a, b = map(printable, finding.sites)
+    yield Text.assemble((a, "bold"), " and ", (b, "bold"), " differ: ", (finding.cause, "bold red"))
+    if finding.detail:
+        yield _indented(Text(printable(finding.detail)))
+    for line in filter(None, finding.fix.split("\n")):
+        yield _indented(Text(printable(line), "cyan"))
+
+
+def _indented(text: Text) -> Padding:
+    return Padding(text, (0, 0, 0, 2), expand=False)
+
+
+def layer_table(rows: Sequence[Layer | Fold], frameworks: tuple[str, str]) -> Group:
+    if len(rows) == 1 and isinstance(rows[0], Fold):
+        return Group(Text(f"{rows[0].amount} {rows[0].states}.", "dim"))
+    table = Table(
+        *(Column(Text(printable(name)), overflow="fold") for name in frameworks),
+        Column("Kind", overflow="fold"),
+        Column("Accumulated", justify="right", no_wrap=True),
+        Column("Same input", justify="right", no_wrap=True),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+    )
+    for row in rows:
+        if isinstance(row, Fold):
+            table.add_row(f"... {row.amount}", row.states, style="dim")
+            continue
+        names = (Text(printable(name)) for name in (row.a, row.b, row.kind))
+        errors = map(outline.figure, (row.error, row.same_input_error))
+        table.add_row(*names, *errors, style=None if row.ok else "red")
+    return Group(table, Text(outline.SCALE, "dim"))
