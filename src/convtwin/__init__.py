@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from convtwin import layouts
+    from convtwin import layouts, reference, testing
     from convtwin.backends.rewrites import register
     from convtwin.diagnosis.verbs import compare
     from convtwin.layouts.errors import ConvtwinError, ExampleError, MismatchError, UnsupportedError
@@ -23,7 +23,7 @@ _HOMES = {
     "reports.model": ("Cause", "Finding", "Report"),
     "transferring.verbs": ("AmbiguousPairingError", "transfer"),
 }
-_PACKAGES = ("layouts",)
+_MODULES = ("layouts", "reference", "testing")
 
 __all__ = [
     "AmbiguousPairingError",
@@ -36,7 +36,9 @@ __all__ = [
     "UnsupportedError",
     "compare",
     "layouts",
+    "reference",
     "register",
+    "testing",
     "to_keras",
     "to_torch",
     "transfer",
@@ -45,7 +47,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
+    if name in _MODULES:
         return importlib.import_module(f"{__name__}.{name}")
     for home, names in _HOMES.items():
         if name in names:
