@@ -1,10 +1,9 @@
-"""The demo: train a twin in PyTorch, move it to Keras, then move it the usual, wrong way."""
+"""The demo: train in PyTorch, move to Keras, then move the usual, wrong way and explain it."""
 
 import keras
 import numpy as np
 import torch
 from rich.console import Console
-from rich.table import Column, Table
 
 import convtwin
 from convtwin.models.data import small_digits
@@ -12,12 +11,13 @@ from convtwin.models.keras_twins import mnist_cnn
 from convtwin.models.torch_training import predict, train_epochs
 from convtwin.models.torch_twins import MnistCNN
 from convtwin.progress import announce, track
+from convtwin.reports.terminal import layer_table
 
 EPOCHS = 6
 
 
 def run_demo(seed: int) -> None:
-    """Run the three steps and print what each one measures."""
+    """Run the four steps and print what each one measures."""
     say = Console(highlight=False).print
     train, held_out = small_digits(seed)
 
@@ -42,29 +42,20 @@ def run_demo(seed: int) -> None:
     say("\n[bold]2. Move the weights to its Keras twin[/] with convtwin.transfer")
     announce("Pairing and checking the layers...")
     keras_model = mnist_cnn()
-    report = convtwin.transfer(torch_model, keras_model, torch.from_numpy(held_out.nchw[:8]))
-    table = Table(
-        "PyTorch",
-        "Keras",
-        "Kind",
-        Column("Accumulated", justify="right"),
-        Column("Same input", justify="right"),
-        caption="Errors are relative to each layer's largest value.",
-    )
-    for row in report.layers:
-        table.add_row(row.a, row.b, row.kind, f"{row.error:.1e}", f"{row.same_input_error:.1e}")
-    say(table)
+    example = torch.from_numpy(held_out.nchw[:8])
+    report = convtwin.transfer(torch_model, keras_model, example)
+    weighted = {name.rpartition(".")[0] for name, _ in torch_model.named_parameters()}
+    say(layer_table([row for row in report.layers if row.a in weighted], report.frameworks))
     show_port(keras_model, "Keras", "green")
 
     say("\n[bold]3. Move them with the usual script[/], which transposes kernels and matrices")
     naive_model = mnist_cnn()
     transpose_by_hand(torch_model, naive_model)
     show_port(naive_model, "Hand-ported", "red")
-    say(
-        "Every shape fits and nothing raises. But PyTorch flattens the feature map as\n"
-        "(channel, row, column) and Keras as (row, column, channel), so the first dense\n"
-        "layer gets its inputs shuffled. convtwin reorders that layer's weights."
-    )
+    say("Every shape fits and nothing raises.")
+
+    say("\n[bold]4. Ask what went wrong[/] with convtwin.compare")
+    say(convtwin.compare(torch_model.eval(), naive_model, example))
 
 
 def transpose_by_hand(source: MnistCNN, target: keras.Model) -> None:

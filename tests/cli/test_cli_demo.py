@@ -18,3 +18,8 @@ def test_the_demo_ports_the_twin_and_shows_the_usual_script_failing(tmp_path):
         row = next(line for line in result.stdout.splitlines() if layer in line.split())
         accumulated, same_input = map(float, re.findall(r"\d\.\de[-+]\d+", row))
         assert max(accumulated, same_input) < 1e-4
+
+    table, diagnosis = result.stdout.split("convtwin.compare")
+    assert len(re.findall(r"\de[-+]\d+ +\d\.\de", table)) == 6
+    assert "1 finding (flatten-order)" in diagnosis
+    assert re.search(r"^fc1 .* differ: flatten-order", diagnosis, re.MULTILINE)
