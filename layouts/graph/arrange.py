@@ -202,7 +202,10 @@ class _Arrangement:
         def keeps_groups(order: Ints) -> bool:
             return _without_ones(x, order) == [i for a, _ in sorted_groups(order) for i in a]
 
-        order = next(filter(keeps_groups, self.copies(x)), _plain(x))
+        present = self.order(x)
+        place = {axis: present.index(before[0]) for before, _ in groups for axis in before}
+        regrouped = sorted(_plain(x), key=lambda axis: place.get(axis, present.index(axis)))
+        order = next(filter(keeps_groups, self.copies(x)), tuple(regrouped))
         if x.shape == y.shape:
             return self.emit(node, node.op, [order], order)
         result = [axis for _, after in sorted_groups(order) for axis in after]

@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 import convtwin
-from support.torch_models import Net, noise, randomised
+from benchmarks.zoo.torch_side import randomise
+from support.torch_models import Net, noise
 
 TOLERANCE = 2e-5
 
@@ -35,7 +36,7 @@ class Case:
     def module(self):
         model = self.model
         module = model if isinstance(model, nn.Module) else Net(lambda _, *xs: model(*xs))
-        return randomised(module, *self.inputs(4))
+        return randomise(module, *self.inputs(4))
 
     def inputs(self, batch, shapes=None):
         shapes = shapes or self.shapes

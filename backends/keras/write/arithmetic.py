@@ -28,6 +28,10 @@ def _elementwise(w: KerasWriter, op: ops.Elementwise, *operands: Value) -> Any:
     name, x = op.function, operands[0]
     if name == "prelu":
         return _prelu(w, *operands)
+    if name in ("add", "multiply") and all(value.live for value in operands):
+        # Keras walks a model by recursion, first operand first. By way of the shortcuts, even a
+        # very deep one stays within Python's limit, also when it is loaded elsewhere.
+        operands = tuple(sorted(operands, key=lambda value: w.positions.get(value, -1)))
     if w.is_batched and (layer := _as_layer(w, op, operands)):
         tensors = [w.tensor(value) for value in operands]
         return Call(layer, Group("[]", tensors) if name in _MERGES else tensors[0])

@@ -20,7 +20,7 @@ from convtwin.backends.keras.write.source import WEIGHTS_FILE, KerasSourceFile
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.backends.protocols import Tap
 from convtwin.layouts.errors import UnsupportedError
-from convtwin.layouts.graph import trees
+from convtwin.layouts.graph import ops, trees
 from convtwin.layouts.graph.core import Graph, Problem, Site, Value
 from convtwin.layouts.tiling import contiguous
 
@@ -75,7 +75,7 @@ class KerasPort:
 
     def run(self, inputs: Sequence[np.ndarray], tap: Tap | None = None) -> list[np.ndarray]:
         tensors = list(map(keras.ops.convert_to_tensor, inputs))
-        with keras.StatelessScope():
+        with keras.StatelessScope(), _without_compiling(self._graph):
             outputs = self._run_tapped(tensors, tap) if tap else self._call(tensors)
         return list(map(keras.ops.convert_to_numpy, trees.leaves(outputs)))
 
@@ -111,6 +111,19 @@ class KerasPort:
 
     def save_weights(self, folder: Path) -> None:
         self.model.save_weights(folder / WEIGHTS_FILE)
+
+
+@contextmanager
+def _without_compiling(graph: Graph) -> Iterator[None]:
+    """Keras compiles a grouped convolution anew at each eager call. Only 3-D ones need that."""
+    grouped = [n.output for n in graph.nodes if isinstance(n.op, ops.Conv) and n.op.groups > 1]
+    with ExitStack() as stack:
+        if keras.backend.backend() == "tensorflow" and all(y.rank < 5 for y in grouped):
+            from tensorflow import config
+
+            stack.callback(config.run_functions_eagerly, config.functions_run_eagerly())
+            config.run_functions_eagerly(True)
+        yield
 
 
 @contextmanager

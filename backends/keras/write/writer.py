@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -48,7 +49,7 @@ class KerasWriter(Writer):
         key: Any = None,
         **kwargs: Any,
     ) -> Member:
-        """A stock layer. One with weights is made once for each `key`, by default the node's own."""
+        """A stock layer. One with weights is made once for each `key`, or set of weights."""
         held = {slot: weight for slot, weight in (weights or {}).items() if weight is not None}
         if held:
             kwargs.setdefault("trainable", option(any(w.trainable for w in held.values()), True))
@@ -67,6 +68,11 @@ class KerasWriter(Writer):
         values = (*self.node.inputs, self.y)
         batch = self.y.shape[:1]
         return all(v.live and v.is_float and v.shape[:1] == batch for v in values) and bool(batch)
+
+    @cached_property
+    def positions(self) -> dict[Value, int]:
+        """The number of the node that makes each value."""
+        return {value: i for i, node in enumerate(self.graph.nodes) for value in node.outputs}
 
     def weight(self, weight: Weight) -> Expression:
         if weight in self.variables and not weight.is_constant:

@@ -20,7 +20,7 @@ from convtwin.layouts.graph import ops, trees
 from convtwin.layouts.graph.core import Problem, Unsupported, Value
 
 _LIBRARY = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
-# These look at a tensor's shape, type or place, never at its numbers.
+# These look at a tensor's shape, type or place, never at its numbers, unless they give a tensor.
 _METADATA = {
     *("__get__", "__len__", "__repr__", "__format__", "__hash__", "size", "dim", "ndimension"),
     *("numel", "nelement", "stride", "storage_offset", "element_size", "type", "get_device"),
@@ -81,8 +81,10 @@ class Tracer(TorchFunctionMode):
         name = getattr(func, "__name__", str(func))
         if name in _UNFILLED:
             return func(*args, **kwargs).zero_()  # leftover memory would differ between traces
-        if self.pauses or name in _FACTORIES or (name in _METADATA and func not in READERS):
+        if self.pauses or name in _FACTORIES:
             return func(*args, **kwargs)
+        if name in _METADATA and not torch.is_tensor(found := func(*args, **kwargs)):
+            return found
         if func in REWRITES:
             original = func(*trees.map_leaves(_cloned, args), **kwargs)
             with self:

@@ -1,0 +1,1 @@
+"""Port seeded random graphs in either direction, and judge each port by its source's output."""
