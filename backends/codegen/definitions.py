@@ -1,11 +1,11 @@
 """One function or class for each set of blocks that are copies, and its variables' names."""
 
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 
 from convtwin.backends.codegen.blocks import Block
-from convtwin.backends.codegen.names import Namespace, identifier
+from convtwin.backends.codegen.names import Namespace
 from convtwin.backends.codegen.printing import Printer
 from convtwin.backends.codegen.syntax import (
     Call,
@@ -16,8 +16,10 @@ from convtwin.backends.codegen.syntax import (
     Variable,
     literal,
 )
+from convtwin.backends.codegen.variables import PASSING, name_variables
 
 TAP = "_tap"
+_WIDTHS = ("out_channels", "out_features", "filters", "units")
 
 
 @dataclass
@@ -36,16 +38,22 @@ class Definition:
         self.name, self.block = name, copies[0]
         self.names = Namespace(reserved)
         labels = Namespace(
-            {*reserved, *attributes, "x", "y", *(member.name for member in self.block.members)}
+            {*reserved, *attributes, *PASSING, *(member.name for member in self.block.members)}
         )
         self.parameter_of: dict[Expression, Parameter] = {}
         found: dict[tuple[str, ...], Parameter] = {}
-        for position, column in enumerate(zip(*(copy.literals for copy in copies), strict=True)):
-            texts, first = tuple(literal(x.value) for x in column), column[0]
+        columns = list(zip(*(copy.literals for copy in copies), strict=True))
+        final = {column[0].label: _texts(column) for column in columns}
+        for position, column in enumerate(columns):
+            texts, first = _texts(column), column[0]
             if len(set(texts)) > 1:
                 if texts not in found:
                     default = literal(first.default) if any(x.is_default for x in column) else None
-                    found[texts] = Parameter(labels.claim(first.label), position, default)
+                    is_inner = first.label in _WIDTHS and texts != final[first.label]
+                    label = (
+                        f"hidden_{first.label.removeprefix('out_')}" if is_inner else first.label
+                    )
+                    found[texts] = Parameter(labels.claim(label), position, default)
                     self.names.taken.add(found[texts].name)
                 self.parameter_of[first] = found[texts]
         self.parameters = sorted(found.values(), key=lambda p: p.default is not None)
@@ -66,36 +74,7 @@ class Definition:
         }
 
     def variables(self, named_inputs: bool, keep_inputs: bool = False) -> dict[Variable, str]:
-        """`x` and `y` wherever they are free; a telling name for what lives beside them."""
-        body = self.block.body
-        last = {v: i for i, statement in enumerate(body) for v in statement.find(Variable)}
-        last.update(dict.fromkeys(self.block.outputs, len(body)))
-        last.update(dict.fromkeys(self.block.inputs if keep_inputs else (), len(body)))
-        names: dict[Variable, str] = {}
-        holder: dict[str, int] = {}  # until when each name is in use
-        own = Namespace({*self.names.taken, "x", "y"})
-
-        def assign(variable: Variable, now: int, inherited: list[str]) -> None:
-            free = [name for name in ("x", "y", *inherited) if holder.get(name, -1) <= now]
-            name = free[0] if free else ""
-            names[variable] = name or own.claim(identifier(variable.hint, "x"))
-            holder[names[variable]] = last.get(variable, now + 1)
-
-        for variable in self.block.inputs:
-            if named_inputs:
-                names[variable] = variable.hint
-                holder[variable.hint] = last.get(variable, -1)
-                own.taken.add(variable.hint)
-            else:
-                assign(variable, -1, [])
-        for now, statement in enumerate(body):
-            used = [names[v] for v in statement.find(Variable)[:1]]
-            for target in statement.targets:
-                if target not in last:
-                    names[target] = "_"
-                else:
-                    assign(target, now, used)
-        return names
+        return name_variables(self.block, self.names.taken, named_inputs, keep_inputs)
 
     def printer(
         self,
@@ -114,6 +93,10 @@ class Definition:
         return Printer(spell)
 
 
+def _texts(column: Iterable[Literal]) -> tuple[str, ...]:
+    return tuple(literal(x.value) for x in column)
+
+
 def _without_default(given: Literal, outer: Definition) -> Literal:
     return given if given in outer.parameter_of else Literal(given.value)
 
@@ -129,12 +112,13 @@ def define(
     copies = defaultdict(list)
     for block in root.blocks():
         copies[block.shape].append(block)
-    titles = Namespace(reserved)
+    titles = Namespace({*reserved, *PASSING})
     names = {root.shape: titles.claim(title(root), separator)}
     for shape in sorted(set(copies) - {root.shape}, key=lambda shape: (-len(copies[shape]), shape)):
         names[shape] = titles.claim(title(copies[shape][0]), separator)
     return {
-        shape: Definition(names[shape], copies[shape], titles.taken, attributes) for shape in copies
+        shape: Definition(names[shape], copies[shape], titles.taken - set(PASSING), attributes)
+        for shape in copies
     }
 
 

@@ -43,7 +43,7 @@ def _units(statements: list[Statement], depth: int) -> list[Unit]:
 def _unnumbered(frame: Frame) -> str | None:
     """A name that Keras made up, less the number, which differs in each copy of a block."""
     name = re.sub(r"_\d+$", "", frame.path[-1])
-    return name if name.replace("_", "") == frame.kind.lower() else None
+    return name.replace("re_lu", "relu") if name.replace("_", "") == frame.kind.lower() else None
 
 
 def _rename(statement: Statement, name_of: Callable[[int, Frame], str]) -> None:
@@ -54,12 +54,14 @@ def _rename(statement: Statement, name_of: Callable[[int, Frame], str]) -> None:
     )
 
 
-def _nest(run: list[Statement], depth: int, name: str, kind: str) -> None:
+def _nest(run: list[Statement], depth: int, name: str, kind: str, optional: bool) -> None:
+    """An `optional` block is written only if it turns out to have a copy."""
+
     def name_of(level: int, frame: Frame) -> str:
         own = frame.path[-1]
         return _unnumbered(frame) or own.removeprefix(name + "_") if level == depth + 1 else own
 
-    block = Frame((name,), camel_case(kind), run[0].scope[depth].call, container=True)
+    block = Frame((name,), camel_case(kind), run[0].scope[depth].call, container=optional)
     for statement in run:
         statement.scope = (*statement.scope[:depth], block, *statement.scope[depth:])
         _rename(statement, name_of)
@@ -79,12 +81,20 @@ def _nest_by_prefix(statements: list[Statement], depth: int) -> None:
         position: next((p for p in _prefixes(frame) if sharing[p] >= _MIN_WITH_PREFIX), None)
         for position, frame in frames.items()
     }
-    for prefix in filter(None, dict.fromkeys(chosen.values())):
+    kinds = {p: re.sub(r"\d+[a-z]?", "", p) or "block" for p in chosen.values() if p}
+    for prefix, kind in kinds.items():
         own = [position for position in chosen if chosen[position] == prefix]
-        span = range(own[0], own[-1] + 1)
-        if all(chosen.get(position) in (prefix, None) for position in span):
-            kind = re.sub(r"\d+[a-z]?", "", prefix) or "block"
-            _nest(statements[span.start : span.stop], depth, prefix, kind)
+        start, end = own[0], own[-1]
+        # An operation has no name. One on the block's result, such as a residual sum, is its own.
+        while end + 1 not in frames and _continues(statements[end : end + 2]):
+            end += 1
+        if all(chosen.get(position) in (prefix, None) for position in range(start, end)):
+            optional = list(kinds.values()).count(kind) < _MIN_COPIES
+            _nest(statements[start : end + 1], depth, prefix, kind, optional)
+
+
+def _continues(pair: list[Statement]) -> bool:
+    return len(pair) == 2 and not set(pair[0].targets).isdisjoint(pair[1].find(Variable))
 
 
 def _is_named(unit: Unit, depth: int, uses: Counter[Member]) -> bool:
@@ -120,7 +130,7 @@ def _nest_repeats(
             run = [statement for i in span for statement in units[i]]
             first = run[0].scope[depth]
             # The block goes by its first layer's name, so that it can be found in the source model.
-            _nest(run, depth, f"{first.path[-1]}_block", f"{first.kind}_block")
+            _nest(run, depth, f"{first.path[-1]}_block", f"{first.kind}_block", True)
             units[span.start : span.stop] = [[]] * len(span)
 
 

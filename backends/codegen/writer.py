@@ -1,7 +1,8 @@
 """What both frameworks' writers share: from nodes to statements."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -67,7 +68,7 @@ class Writer:
         """The whole model as one flat block."""
         inputs = list(self.variables.values())
         problems = []
-        for node in self.graph.nodes:
+        for node in _with_growing_joins(self.graph.nodes):
             self.node, self._scope = node, node.site.scope
             if isinstance(node.op, ops.Concat) and self.statements:
                 # Joined outside the block that starts with it, any number of inputs is one input.
@@ -85,11 +86,10 @@ class Writer:
         return Block(Frame((), self.graph.name), self.statements, inputs, outputs)
 
     def _finish(self, result: Expression | list[Expression]) -> None:
-        name = self.node.site.scope[-1].path[-1] if self.is_alone else ""
         results = result if isinstance(result, list) else [result]
         for value, expression in zip(self.node.outputs, results, strict=False):
             if self.graph.use_count(value):
-                variable = self.step(expression, name if name[:1].isalpha() else "features")
+                variable = self.step(expression)
                 variable.value = variable.value or value
                 self.variables[value] = variable
 
@@ -156,6 +156,17 @@ class Writer:
                 if isinstance(found, Free) and found * (int(size) // int(found)) == size:
                     return self.variables[value], axis, int(size) // int(found)
         raise Unsupported("needs a size that follows the input, and that no tensor before it has")
+
+
+def _with_growing_joins(nodes: Iterable[Node]) -> Iterator[Node]:
+    """A join that repeats an earlier one and adds a part, as in a DenseNet, builds on that one."""
+    joined: dict[Hashable, Value] = {}
+    for node in nodes:
+        if isinstance(node.op, ops.Concat):
+            joined[node.op, node.inputs] = node.output
+            if earlier := joined.get((node.op, node.inputs[:-1])):
+                node = replace(node, inputs=(earlier, node.inputs[-1]))
+        yield node
 
 
 def is_listed(weight: Value) -> bool:

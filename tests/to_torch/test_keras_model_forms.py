@@ -226,8 +226,8 @@ def test_source_and_random_state_are_unchanged():
             self.parts = [L.BatchNormalization(), L.Dropout(0.5), custom.DropPath(0.5), cnn()]
 
         def call(self, x):
-            x = self.layers[1](self.layers[0](x, training=True), training=True)
-            return self.layers[3](self.parts[2](x))
+            x = self.parts[2](self.layers[3](x))
+            return self.layers[1](self.layers[0](x, training=True), training=True)
 
     inner = Stack()
     model = wrapped(inner)

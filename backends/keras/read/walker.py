@@ -47,10 +47,11 @@ class Walker:
             b.site, b.training = outer
 
     def _walk_model(self, model: Any, inputs: Any) -> Any:
-        if isinstance(model, keras.Sequential):
+        if private.functional_of(model) is None:  # a Sequential that Keras could make no graph of
             for layer in model.layers:
                 inputs = self.call(layer, (inputs,), {})
             return inputs
+        model = private.functional_of(model)
         stated = private.input_structure(model)
         if isinstance(inputs, dict):
             keys = sorted(stated) if isinstance(stated, dict) else [x.name for x in model.inputs]

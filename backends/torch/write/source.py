@@ -3,6 +3,7 @@
 import keyword
 import re
 from collections import defaultdict
+from itertools import takewhile
 
 from torch import nn
 
@@ -34,6 +35,8 @@ _TRAIN = """
 _ACCEPT_DICT = """\
         if isinstance({0}, dict):
             return self.forward(**{0})"""
+# As in PyTorch's own layers, these go by position.
+_SIZES = ("in_channels", "out_channels", "kernel_size", "in_features", "out_features")
 _ATTRIBUTES = frozenset({*dir(nn.Module()), *keyword.kwlist, "keeps_statistics"})
 
 
@@ -88,7 +91,9 @@ class TorchSourceFile:
             made = member.constructor
             if isinstance(made, Block):
                 inner = self._definitions[made.shape]
-                made = Call(inner.name, **inner.arguments(made, definition))
+                given = inner.arguments(made, definition)
+                leading = takewhile(_SIZES.__contains__, (p.name for p in inner.parameters))
+                made = Call(inner.name, *map(given.pop, leading), **given)
             lines += printer.lines(f"self.{member.name} = ", made, depth=2)
         return lines
 

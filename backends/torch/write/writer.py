@@ -46,7 +46,8 @@ class TorchWriter(Writer):
             if is_listed(weight):
                 call = Call("torch.tensor", Literal(listed(weight.read()), "values"), dtype=dtype)
             else:
-                call = Call("torch.zeros", Literal(weight.shape, "shape"), dtype=dtype)
+                sizes = [Literal(size, "size") for size in weight.shape]
+                call = Call("torch.zeros", *sizes or [()], dtype=dtype)
             call = Call("nn.Parameter" if weight.trainable else "nn.Buffer", call)
             name = re.split("[./]", weight.name)[-1] or "constant"
             return Member(call, name, {"": weight}, auxiliary=True)

@@ -35,7 +35,7 @@ class Verification:
         first, *others = self.captured.traces
         self._check_layers(first)
         worst = 0.0
-        for trace in others:
+        for trace in filter(_has_statistics, others):
             error = self._output_error(trace)
             if error > _WHOLE_MODEL * self.tolerance:
                 self._check_layers(self.captured.source.trace(trace.inputs, keep_tensors=True))
@@ -142,6 +142,15 @@ class Verification:
         cause = "Cause: this step does something that its operations do not show."
         lines = [f"{name} was not ported. {detail}", cause, fix]
         raise MismatchError("\n".join(map(printable, lines)), report)
+
+
+def _has_statistics(trace: Trace) -> bool:
+    """PyTorch refuses to take batch statistics of one value, so its ports do too."""
+    return not any(
+        math.prod(node.output.shape) == node.output.shape[node.op.axis]
+        for node in trace.graph.nodes
+        if isinstance(node.op, ops.BatchNorm) and node.op.forced
+    )
 
 
 def _random_values(graph: Graph) -> set[Value]:
