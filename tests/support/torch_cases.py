@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn import Sequential as Seq
 from torch.nn.utils import parametrizations
+from torch.utils.checkpoint import checkpoint
 from torchvision.ops import FrozenBatchNorm2d, SqueezeExcitation, StochasticDepth
 
 from support.torch_models import Net, noise, parameter
@@ -561,7 +562,36 @@ def _partly_frozen():
     return model
 
 
+class _Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x.sigmoid()
+
+    @staticmethod
+    def backward(context, gradient):
+        (x,) = context.saved_tensors
+        return gradient * x.sigmoid() * (1 + x * (1 - x.sigmoid()))
+
+
+def _partly_without_gradient(m, x):
+    with torch.no_grad():
+        gate = x.sigmoid()
+    return x * gate
+
+
+def _filled(x):
+    y = x.new_empty(x.shape)
+    y[:, :1], y[:, 1:] = x[:, 3:], x[:, :3].type(x.type())
+    return y
+
+
 FORMS = {
+    "autograd_function": Case(after_conv(lambda m, x: _Swish.apply(x)), MAP),
+    "no_grad": Case(after_conv(_partly_without_gradient), MAP),
+    "checkpoint": Case(after_conv(lambda m, x: checkpoint(m.conv, x, use_reentrant=False)), MAP),
+    "filled_in_parts": Case(_filled, MAP),
+    "unused_input": Case(lambda x, y: x.tanh(), [MAP, (3,)]),
     "shared_layers": Case(
         Net(
             lambda m, x, y: m.tower(x) - m.tower(y),

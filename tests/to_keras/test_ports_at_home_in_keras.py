@@ -128,7 +128,9 @@ def test_fit_moves_every_weight_and_lowers_the_loss(ports):
     original, x, _ = ports["mobilenet"]
     port = keras.models.clone_model(original)
     port.set_weights(original.get_weights())
-    port.compile(keras.optimizers.SGD(0.01), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    port.compile(
+        keras.optimizers.SGD(0.01), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    )
     losses = port.fit(x, np.arange(4), epochs=5, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     assert not any(map(np.array_equal, port.get_weights(), original.get_weights()))

@@ -53,6 +53,13 @@ def test_several_inputs_and_a_dict_of_outputs(by_name):
     assert_close(actual["score"], expected["score"].detach())
 
 
+def test_inputs_without_a_batch():
+    inputs = X, torch.tensor(2.0), noise(7, 10)
+    port = convtwin.to_keras(Net(lambda _, x, gain, offset: x * gain + offset), inputs)
+    actual = port([last(X[:1]), np.array(3, "float32"), inputs[2].numpy()])
+    assert_close(actual, last(X[:1] * 3 + inputs[2]))
+
+
 def test_nested_outputs_keep_their_order():
     pair = namedtuple("Pair", "b a")
     module = Net(lambda m, x: (pair(m.conv(x), x), [x.mean((2, 3))]), conv=conv())

@@ -15,10 +15,10 @@ def parameter(
     return ops.reshape(table(index), shape)
 
 
-def constant(anchor: Any, values: Any) -> Any:
-    """An array as a tensor of the model, which must be one that the input reaches."""
+def anchored(anchor: Any, values: Any) -> Any:
+    """`values` as a tensor that follows from `anchor`, as all in a Keras model must."""
     index = ops.zeros_like(ops.ravel(anchor)[0], dtype="int32")
-    return ops.take(values[None], index, axis=0)
+    return ops.take(values[None, ...], index, axis=0)
 
 
 def ones_along(x: Any, axis: int, times: int = 1) -> Any:

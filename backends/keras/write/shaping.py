@@ -35,12 +35,8 @@ def _transpose(w: KerasWriter, op: ops.Transpose, x: Value) -> Any:
 
 @KerasWriter.writes(ops.Expand)
 def _expand(w: KerasWriter, op: ops.Expand, x: Value) -> Any:
-    if isinstance(x, Weight) and x.is_constant and not x.is_float and x.read().tolist() == [1]:
-        return (
-            Call("ops.cast", w.ones(w.y.shape[0]), "bool")
-            if x.dtype == "bool"
-            else w.ones(w.y.shape[0])
-        )
+    if isinstance(x, Weight) and (x.shape, x.dtype) == ((1,), "int64") and x.read() == 1:
+        return w.ones(w.y.shape[0])
     y: Expression = w.tensor(x)
     counts = []
     for axis, (before, after) in enumerate(zip(x.shape, w.y.shape, strict=True)):

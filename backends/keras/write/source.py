@@ -152,9 +152,11 @@ class KerasSourceFile:
 
     def _input(self, number: int) -> Expression:
         value = self.graph.inputs[number].value
-        shape = tuple(None if isinstance(size, Free) else size for size in value.shape[1:])
-        dtype = option(value.dtype, "float32")
-        return Call("keras.Input", shape, dtype=dtype, name=self._input_names[number])
+        shape = tuple(None if isinstance(size, Free) else size for size in value.shape)
+        options = {"dtype": option(value.dtype, "float32"), "name": self._input_names[number]}
+        if shape[:1] == (None,):
+            return Call("keras.Input", shape[1:], **options)
+        return Call("keras.Input", batch_shape=shape, **options)
 
     def _model(self) -> Expression:
         given, tree = self.root.inputs, self.graph.input_tree

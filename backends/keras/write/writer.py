@@ -3,12 +3,23 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
 
+from convtwin.backends.codegen.blocks import Block
 from convtwin.backends.codegen.names import snake_case
-from convtwin.backends.codegen.syntax import Call, Expression, Form, Group, Literal, Member, option
+from convtwin.backends.codegen.syntax import (
+    Call,
+    Expression,
+    Form,
+    Group,
+    Literal,
+    Member,
+    Variable,
+    option,
+)
 from convtwin.backends.codegen.writer import Writer, is_listed, listed
 from convtwin.layouts.graph.core import Free, Shape, Size, Value, Weight
 
@@ -74,14 +85,26 @@ class KerasWriter(Writer):
         """The number of the node that makes each value."""
         return {value: i for i, node in enumerate(self.graph.nodes) for value in node.outputs}
 
+    def write(self) -> Block:
+        """Keras rejects an input that no output depends on, so the first is made to."""
+        block = super().write()
+        used = {v for statement in block.body for v in statement.find(Variable)}
+        for unused in (v for v in block.inputs if v not in used and v not in block.outputs):
+            block.outputs[0] = self.step(Call("anchored", unused, block.outputs[0]))
+        return block
+
+    def _anchor(self) -> Variable:
+        """A tensor nearby that depends on the input."""
+        candidates = chain(self.node.inputs, reversed(self.variables))
+        return next(self.variables[value] for value in candidates if value.live)
+
     def weight(self, weight: Weight) -> Expression:
         if weight in self.variables and not weight.is_constant:
             return self.variables[weight]
         name = re.split("[./]", weight.name)[-1] or "constant"
-        candidates = (*self.node.inputs, *reversed(self.variables))
-        anchor = next(self.variables[value] for value in candidates if value.live)
+        anchor = self._anchor()
         if is_listed(weight):
-            return self.step(Call("constant", anchor, _array(weight.read())), name)
+            return self.step(Call("anchored", anchor, _array(weight.read())), name)
         # Indices and masks are stored as floats: Embedding holds nothing else.
         dtype = weight.dtype if weight.is_float else _exact_float(weight.read())
         table = weight.mapped(
@@ -113,12 +136,7 @@ class KerasWriter(Writer):
         """A size as a vector of that many ones: the only form in which a free one can be used."""
         if not isinstance(size, Free):
             return self.step(
-                Call(
-                    "constant",
-                    self.variables[self.graph.inputs[0].value],
-                    Call("np.ones", size, "int32"),
-                ),
-                "ones",
+                Call("anchored", self._anchor(), Call("np.ones", size, "int32")), "ones"
             )
         other, axis, times = self.sized_like(size)
         return self.step(Call("ones_along", other, axis, times=option(times, 1)), "ones")

@@ -65,6 +65,8 @@ class Tracer(TorchFunctionMode):
         self.memory = Memory(self.b, module)
         self.overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.pauses = 0
+        self._in_no_grad = False
+        self._detached: set[Value] = set()  # what the model computed under `torch.no_grad`
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -77,7 +79,14 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        if func is torch._C._set_grad_enabled:
+            # An autograd.Function turns them off unseen, and has a `backward` of its own.
+            self._in_no_grad = not args[0] and (self._in_no_grad or torch.is_grad_enabled())
+            return func(*args)
+        with torch.no_grad():
+            return self._call(func, args, kwargs or {})
+
+    def _call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", str(func))
         if name in _UNFILLED:
             return func(*args, **kwargs).zero_()  # leftover memory would differ between traces
@@ -116,9 +125,15 @@ class Tracer(TorchFunctionMode):
         def convert(leaf: Any) -> Any:
             if isinstance(leaf, slice):
                 return slice(*map(convert, (leaf.start, leaf.stop, leaf.step)))
-            return self.memory.value(leaf) if isinstance(leaf, torch.Tensor) else leaf
+            return self._operand(leaf) if isinstance(leaf, torch.Tensor) else leaf
 
         return trees.map_leaves(convert, tree)
+
+    def _operand(self, tensor: torch.Tensor) -> Value:
+        value = self.memory.value(tensor)
+        if self._in_no_grad or value not in self._detached:
+            return value
+        return self.b.once(("detached", value), lambda: self.b.apply("stop_gradient", value))
 
     def _record(
         self, func: Any, args: Any, kwargs: Any, arguments: Any, result: Any, target: Any
@@ -142,6 +157,9 @@ class Tracer(TorchFunctionMode):
             self._note_views(func, args, kwargs, result)
         for tensor, value in zip(outputs, found, strict=True):
             self.hold(tensor, value)
+        if self._in_no_grad:
+            given = trees.leaves(arguments)
+            self._detached.update(v for v in found if v.live and v.is_float and v not in given)
         return result
 
     def _read(self, func: Any, args: Any, kwargs: Any, results: Any) -> list[Value]:
@@ -231,7 +249,7 @@ def _label(func: Any) -> str:
 
 def _source_line() -> str:
     """The innermost line of the model's own code, if any runs between here and its call."""
-    frame: FrameType | None = sys._getframe(2)
+    frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name != "_call_model":
         if not frame.f_code.co_filename.startswith(_LIBRARY):
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"

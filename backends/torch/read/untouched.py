@@ -27,7 +27,8 @@ def at_inference(root: nn.Module) -> Iterator[None]:
         devices = {p.device.index for p in root.parameters() if p.is_cuda}
         stack.enter_context(torch.random.fork_rng(sorted(devices)))
         stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.no_grad())
+        # On, so that the model's own `no_grad` shows. The tracer turns it off for each operation.
+        stack.enter_context(torch.enable_grad())
         for device in ("cpu", "cuda") if devices else ("cpu",):
             stack.enter_context(torch.autocast(device, enabled=False))
         if devices:
