@@ -84,11 +84,11 @@ def _key(node: Node, weights: list[Weight]) -> Hashable:
     if isinstance(op, ops.Recurrent):
         return op.cell, op.bidirectional, node.inputs[1].shape
     if isinstance(op, LAYERS):
-        return type(op), node.inputs[1].shape
+        return type(op).__name__, node.inputs[1].shape
     if isinstance(op, NORMS):
-        return type(op), math.prod(node.inputs[1].shape)
+        return type(op).__name__, math.prod(node.inputs[1].shape)
     sizes = tuple(math.prod(weight.shape) for weight in weights if weight.is_float)
-    return type(op), getattr(op, "function", None), sizes
+    return type(op).__name__, getattr(op, "function", None), sizes
 
 
 def _name_apart(anchors: list[Anchor]) -> None:

@@ -48,34 +48,47 @@ class Surroundings:
 
     def _options(self, node: Node) -> Hashable:
         around = [*self._chain(node.inputs[0], False), node, *self._chain(node.output, True)]
-        return tuple(filter(None, map(_essence, around)))
+        return tuple(filter(None, map(essence, around)))
 
     def _place(self, value: Value) -> Hashable:
-        """Where it ends up: the offset in concatenations, then the operand or output number."""
+        """Where it goes: its offset in concatenations, then operand and output numbers."""
         offset = 0
+        positions: list[int] = []
         while value not in self._graph.results and (users := self._graph.users[value]):
             node = users[0]
             op, position = node.op, node.inputs.index(value)
             if isinstance(op, ops.Concat):
                 offset += sum(part.shape[op.axis] for part in node.inputs[:position])
             elif node in self._layers:
-                return offset, 0
+                return offset, *positions
             elif sum(operand.live for operand in node.inputs) > 1:
-                return offset, 0 if getattr(op, "function", "") in _COMMUTATIVE else position
+                if getattr(op, "function", "") in _COMMUTATIVE:
+                    return offset, *positions
+                positions.append(position)
             value = node.output
         outputs = [port.value for port in self._graph.outputs]
-        return offset, outputs.index(value) if value in outputs else -1
+        return offset, *positions, "output", value in outputs and outputs.index(value)
 
 
-def _essence(node: Node) -> Hashable:
+def essence(node: Node) -> Hashable:
     """The operation, less what the two frameworks spell differently by habit."""
     op = node.op
     match op:
         case ops.Conv() | ops.Pool():
             return replace(op, padding=shapes.resolved_padding(node))
-        case ops.Elementwise() if len(node.inputs) > 1:
+        case ops.Elementwise() if len(node.inputs) > 1 and op.function not in (
+            "maximum",
+            "minimum",
+        ):
             return None
-        case ops.Elementwise() | ops.Slice() | ops.Resize() | ops.Along() | ops.ConvTranspose():
+        case (
+            ops.Elementwise()
+            | ops.Pad()
+            | ops.Slice()
+            | ops.Resize()
+            | ops.Along()
+            | ops.ConvTranspose()
+        ):
             return op
         case ops.Reduce():
             return op.function
@@ -91,5 +104,6 @@ def likeness(a: Anchor, b: Anchor, of_a: Surroundings, of_b: Surroundings) -> tu
         )
         return next((radius for radius, equal in enumerate(same) if not equal), _RADIUS)
 
-    first, second = (re.sub(r"[\W_]+", "", anchor.name).lower() for anchor in (a, b))
-    return (*map(agreeing_radius, (_WIRING, _OPTIONS, _PLACE)), first == second)
+    first, second = (re.findall(r"[^\W_]+", anchor.name.lower()) for anchor in (a, b))
+    same_ending = sum(first[-n:] == second[-n:] for n in range(1, len(first) + 1))
+    return (*map(agreeing_radius, (_WIRING, _OPTIONS, _PLACE)), same_ending)

@@ -27,7 +27,7 @@ _MISPLACED = {
     "(channels, rows, columns), Keras (rows, columns, channels)",
     Cause.KERNEL_AXES: "the same numbers along other axes: the kernel was reshaped, or transposed "
     "in the wrong way",
-    Cause.KERNEL_FLIPPED: "the same kernel, flipped. Both frameworks correlate, so neither needs it",
+    Cause.KERNEL_FLIPPED: "the same kernel, flipped. Both frameworks correlate: neither needs it",
     Cause.CHANNEL_ORDER: "the same kernel with its input channels reversed: RGB against BGR",
     Cause.SHUFFLE_ORDER: "the same weights with the channels of the pixel shuffle in another order",
     Cause.CONCAT_ORDER: "the same weights with the joined channels in another order",
@@ -65,6 +65,7 @@ def finding(a: Side, b: Side, link: Link, aspect: str, cause: Cause) -> Finding:
         first: _fix(x, y, a.framework, aspect, cause, link),
     }
     fix = "\n".join(f"Fix in {side}: {text}" for side, text in fixes.items())
+    fix = f"Fix: {fixes[first]}" if fixes[first] == fixes[second] else fix
     return Finding(
         cause, sites[0].name, sites[1].name, values, detail, fix, (str(sites[0]), str(sites[1]))
     )
@@ -175,21 +176,22 @@ def _fix(
     if aspect == "forced":
         if keras:
             return f"call the layer {'with' if wanted.op.forced else 'without'} training=True"
-        return f"track_running_stats={not wanted.op.forced}, and training=self.training in F.batch_norm"
+        return f"track_running_stats={not wanted.op.forced}, or training=self.training"
     if aspect == "activation":
-        options = f'activation="{wanted.op.activation}", recurrent_activation="{wanted.op.gate_activation}"'
-        return (
-            options
-            if keras
-            else "PyTorch's layer has no such option; convtwin.write_source writes the cell out"
-        )
-    if cause is Cause.MISSING_BIAS:
+        if not keras:
+            return "PyTorch's layer has no such option; convtwin.write_source writes the cell out"
+        op = wanted.op
+        return f'activation="{op.activation}", recurrent_activation="{op.gate_activation}"'
+    if cause is Cause.MISSING_BIAS and any(s.settings.get("bias") is None for s in link.steps):
         keyword = ("center" if "gamma" in own.settings else "use_bias") if keras else "bias"
         return f"{keyword}=True on both sides, then convtwin.transfer(source, target, example)"
     if _is_about_weights(aspect):
         return _weights_fix(own, framework, cause)
     keyword = _KEYWORDS.get(aspect, (aspect, aspect))[keras]
-    return f"{keyword}={_setting(wanted, aspect, framework)!r}"
+    text = f"{keyword}={_setting(wanted, aspect, framework)!r}"
+    if cause is Cause.STRIDE and "padding" in link.aspects:
+        return f"{text}, and {wording.padding_code(wanted, framework)}"
+    return text
 
 
 def _weights_fix(own: Step, framework: str, cause: Cause) -> str:
@@ -202,5 +204,5 @@ def _weights_fix(own: Step, framework: str, cause: Cause) -> str:
         by_hand = f"{rules[own.family]}_{to}(weights)"
     elif cause is Cause.GATE_ORDER and own.op.cell == "gru":
         by_hand = "swap_gru_gates(weights, axis)"
-    copy = "convtwin.transfer(other_model, this_model, example)"
+    copy = "convtwin.transfer(source, target, example)"
     return f"{copy}, or by hand convtwin.layouts.weights.{by_hand}" if by_hand else copy

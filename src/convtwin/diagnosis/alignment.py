@@ -33,6 +33,10 @@ class Link:
     aspects: list[str] = field(default_factory=list)
     cost: float = 0
 
+    @property
+    def steps(self) -> list[Step]:
+        return [step for step in (self.step_a, self.step_b) if step]
+
     def walk(self) -> Iterator["Link"]:
         """Upstream first."""
         for child in self.children:

@@ -24,7 +24,7 @@ _AFFINE = {"add", "subtract", "multiply", "divide", "negative"}
 
 def cause_of(link: Link, aspect: str) -> Cause:
     x, y = link.step_a, link.step_b
-    steps = [step for step in (x, y) if step]
+    steps = link.steps
     kind = steps[0].family
     if aspect == ORDER:
         if kind is not ops.Concat:

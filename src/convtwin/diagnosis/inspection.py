@@ -5,10 +5,50 @@ from collections.abc import Iterator
 import numpy as np
 
 from convtwin.capture import rounding
+from convtwin.diagnosis import wording
+from convtwin.diagnosis.ledger import Ledger
+from convtwin.diagnosis.segments import Verdict
 from convtwin.diagnosis.sides import NotComputable, Side
 from convtwin.layouts import geometry
 from convtwin.layouts.graph import ops, shapes
-from convtwin.layouts.graph.core import Node
+from convtwin.layouts.graph.core import Node, Value
+from convtwin.reports.model import Cause
+
+
+def inspect_each_side(ledger: Ledger) -> None:
+    random = forced_dropout(ledger.a), forced_dropout(ledger.b)
+    layers = {*ledger.unpaired, *ledger.partner, *ledger.partner.values()}
+    for side, nodes in zip((ledger.a, ledger.b), random, strict=True):
+        for node, what in first_non_finite(side):
+            cause = Cause.ACTIVATION if isinstance(node.op, ops.Elementwise) else Cause.STRUCTURE
+            fix = "check the range of its input"
+            if node in layers:
+                cause, fix = Cause.WEIGHTS_DIFFER, "check its weights and statistics"
+            detail = f"{what} starts here, at {wording.kind_of(node.op)}."
+            ledger.add_one_sided(side, node, cause, what, detail, fix)
+        for node in nodes if len(random[0]) != len(random[1]) else ():
+            fix = "F.dropout(x, p, training=self.training)"
+            fix = "call it without training=True" if side.framework == wording.KERAS else fix
+            detail = "dropout is on at inference."
+            ledger.add_one_sided(side, node, Cause.TRAINING_MODE, "dropout on", detail, fix)
+        for problem in side.graph.escapes:
+            ledger.note(f"{problem.site} branches on input values; one path was compared.")
+    if random[0] and len(random[0]) == len(random[1]):
+        ledger.note("Both models keep dropout on at inference, so they were compared without it.")
+
+
+def note_limits(ledger: Ledger, verdict: Verdict) -> None:
+    """Say what a stretch's check does not cover."""
+    how = "could not be checked" if verdict.agrees is None else "was checked by its result only"
+    for node in verdict.unknown:
+        ledger.note(f"{wording.kind_of(node.op)} in {node.site} is unknown to convtwin, and {how}.")
+    windows = ([n for n in side if isinstance(n.op, ops.Conv | ops.Pool)] for side in verdict.nodes)
+    for x, y in zip(*windows, strict=False):
+        if differ_at_other_sizes(x, y):
+            ledger.note(
+                f"{x.site.name} and {y.site.name} agree at this input size only: "
+                "at other sizes they pad differently."
+            )
 
 
 def first_non_finite(side: Side) -> Iterator[tuple[Node, str]]:
@@ -17,7 +57,7 @@ def first_non_finite(side: Side) -> Iterator[tuple[Node, str]]:
         suspects = [a for a in side.trace.tensors.values() if np.isnan(a.sum(dtype=np.float64))]
         if not any(np.isnan(array).any() for array in suspects):
             return
-    tainted = set()
+    tainted: set[Value] = set()
     for node in (node for node in side.graph.nodes if node.output.live):
         inherited = any(value in tainted for value in node.inputs)
         try:
@@ -40,8 +80,8 @@ def forced_dropout(side: Side) -> list[Node]:
 def first_misread(side: Side, tolerance: float) -> Node | None:
     """The first step whose recorded result is not what its operations give."""
 
-    def jittered(value: object) -> np.ndarray | None:
-        found = side.recorded(value)  # type: ignore[arg-type]
+    def jittered(value: Value) -> np.ndarray | None:
+        found = side.recorded(value)
         return None if found is None else rounding.jittered(found)
 
     for node in side.graph.nodes:
@@ -61,7 +101,7 @@ def first_misread(side: Side, tolerance: float) -> Node | None:
 
 
 def differ_at_other_sizes(x: Node, y: Node) -> bool:
-    """Two windows that agree on this input, such as `same` and padding=1 at stride 2 on odd sizes."""
+    """Windows that agree here, as `same` and padding=1 do at stride 2 on an odd size."""
 
     def behaviour(node: Node, extra: int) -> list[tuple[int, int]]:
         op = node.op

@@ -28,7 +28,8 @@ def _same_slices(a: np.ndarray, b: np.ndarray, axis: int) -> bool:
 
 def neighbours(step: Step, forward: bool) -> list[Node]:
     """The steps after or before it, up to and with the first that mixes cells."""
-    graph, found = step.side.graph, []
+    graph = step.side.graph
+    found: list[Node] = []
     front = [step.output] if forward else list(step.inputs)
     while front and len(found) < 32:
         value = front.pop()

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 
 from convtwin.capture import rounding
@@ -18,9 +17,12 @@ from convtwin.diagnosis.steps import Step, step_behind
 from convtwin.diagnosis.twins import Twins
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
+from convtwin.layouts.pairing.likeness import essence
 
-# Unlike functions can agree on small values, as ReLU and ReLU6 do. So they are also tried on these.
-_STRESS_PEAKS = (4.0, 60.0)
+# Unlike steps can agree on the input at hand: ReLU and ReLU6 on small values, zero and -inf padding
+# on positive ones. So they are also tried on inputs scaled to these peaks.
+_STRESS_PEAKS = (4.0, 60.0, -4.0)
+_STORED_ROUNDING = {"float16": 2e-3, "bfloat16": 1.6e-2}
 
 
 @dataclass
@@ -30,6 +32,39 @@ class Verdict:
     results: tuple[np.ndarray, np.ndarray] | None = None
     peak: float | None = None  # the size to which the input was scaled to show the difference
     nodes: tuple[list[Node], list[Node]] = field(default_factory=lambda: ([], []))
+
+    @property
+    def all_nodes(self) -> list[Node]:
+        return [*self.nodes[0], *self.nodes[1]]
+
+    @property
+    def unknown(self) -> list[Node]:
+        return [node for node in self.all_nodes if isinstance(node.op, ops.Opaque)]
+
+
+@dataclass
+class Explanation:
+    """The fewest edits that make two stretches agree."""
+
+    root: Link
+    edits: list[Edit]
+    trial: Trial
+    peak: float | None
+
+    def without(self, *undone: Edit) -> Verdict:
+        """What these edits' faults do by themselves, at their own step."""
+        link, made = undone[0][0], [edit for edit in self.edits if edit not in undone]
+        try:
+            results = self.trial.result(link, self.edits), self.trial.result(link, made)
+        except NotComputable:
+            return Verdict(False)
+        return Verdict(False, difference(results[1], results[0]), results, self.peak)
+
+    def own_error(self, link: Link, real: np.ndarray) -> float | None:
+        """The step's error once the faults before it are undone."""
+        if own := [edit for edit in self.edits if edit[0] is link]:
+            return self.without(*own).error
+        return difference(self.trial.result(link, self.edits), real)
 
 
 def difference(actual: np.ndarray, expected: np.ndarray) -> float:
@@ -50,7 +85,7 @@ class Segments:
         dtypes = {name for name in dtypes | {value.dtype for value in values} if "float" in name}
         self.tolerance = rounding.tolerance(dtypes)
         # Between two float64 results only the rounding of the stored weights is left.
-        self.exact = max([2e-6, *(2 * float(ml_dtypes.finfo(name).eps) for name in dtypes)])
+        self.exact = max(_STORED_ROUNDING.get(name, 2e-6) for name in dtypes | {"float32"})
         for a, b in twins.inputs:
             self.join(a, b)
 
@@ -81,11 +116,13 @@ class Segments:
         def given(value: Value) -> np.ndarray:
             array = self.a.tensor(value)
             if value.is_float and not np.isfinite(array.sum(dtype=np.float64)):
-                array = np.where(
-                    np.isfinite(array), array, np.random.default_rng(0).random(array.shape)
-                )
-            largest = float(np.abs(array).max()) if peak and value.is_float else 0
-            return array.astype(np.float64) * (peak / largest) if peak and largest else array
+                array = np.where(np.isfinite(array), array, _noise(array.shape))
+            if not peak or not value.is_float:
+                return array
+            wide = array.astype(np.float64) if array.any() else _noise(array.shape)
+            if peak < 0 and (wide.min() < 0 or self.a.graph.producer.get(value) in self._closed):
+                wide = -np.abs(wide)
+            return wide * (abs(peak) / np.abs(wide).max())
 
         return given
 
@@ -127,13 +164,20 @@ class Segments:
                 verdict.agrees = difference(second, first) <= self.exact
                 if not verdict.agrees or error > 1e3 * self.tolerance:
                     verdict.error, verdict.results = difference(second, first), (first, second)
-            if verdict.agrees and _functions(nodes[0]) != _functions(nodes[1]):
+            if verdict.agrees and {*map(essence, nodes[0]), None} != {
+                *map(essence, nodes[1]),
+                None,
+            }:
                 return self._stressed(a, b, verdict)
         except NotComputable:
             verdict.agrees = error <= 10 * self.tolerance
         return verdict
 
     def _stressed(self, a: Value, b: Value, verdict: Verdict) -> Verdict:
+        first_uses, second_uses = ({x for n in nodes for x in n.inputs} for nodes in verdict.nodes)
+        second_uses = {self.partner[x] for x in second_uses if x in self.partner}
+        if first_uses & self._known_a != second_uses:
+            return verdict  # such as a sequence and its last state, which cannot be scaled apart
         for peak in _STRESS_PEAKS:
             given = self._given(peak)
             first, second = self._first(a, given), self._second(b, given)
@@ -163,7 +207,7 @@ class Segments:
         limit = 10 * max(self.tolerance, *filter(None, before), 0)
         return Verdict(after is not None and after <= limit, after, nodes=nodes)
 
-    def explain(self, a: Value, b: Value, verdict: Verdict) -> list[Edit] | None:
+    def explain(self, a: Value, b: Value, verdict: Verdict) -> Explanation | None:
         """The confirmed edits, if there are any that make the two agree."""
 
         def steps(side: Side, is_known: Callable[[Value], bool]) -> Callable[[Value], Step | None]:
@@ -191,9 +235,10 @@ class Segments:
         trial = Trial(lambda x: self._first(x, given), lambda x: self._second(x, given))
         limit = self.exact * (10 if verdict.peak else 1)
         edits = trial.fewest_edits(root, lambda result: difference(result, expected) <= limit)
-        if edits is not None:
-            self._join_along(root, edits)
-        return edits
+        if edits is None:
+            return None
+        self._join_along(root, edits)
+        return Explanation(root, edits, trial, verdict.peak)
 
     def _join_along(self, root: Link, edits: list[Edit]) -> None:
         """With its faults named, each pair of steps corresponds, unless two differences cancel."""
@@ -208,7 +253,5 @@ class Segments:
                 self.join(link.a, link.b)
 
 
-def _functions(nodes: list[Node]) -> set[ops.Op]:
-    return {
-        node.op for node in nodes if isinstance(node.op, ops.Elementwise) and len(node.inputs) == 1
-    }
+def _noise(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).random(shape)

@@ -1,6 +1,6 @@
 """Two sides with their layers and outputs paired."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,11 @@ class Twins:
         keyed = [isinstance(graph.output_tree, dict) for graph in graphs]
         rest = list(graphs[1].outputs)
         partners: dict[int, Port] = {}
-        tests = [self._fed_alike, lambda x, y: x.value.shape == y.value.shape, lambda x, y: True]
+        tests: list[Callable[[Port, Port], bool]] = [
+            self._fed_alike,
+            lambda x, y: x.value.shape == y.value.shape,
+            lambda x, y: True,
+        ]
         if all(keyed):
             tests.insert(0, lambda x, y: x.name == y.name)
         elif not any(keyed) and len(rest) == len(graphs[0].outputs):

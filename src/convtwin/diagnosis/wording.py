@@ -48,6 +48,13 @@ def padding_of(step: Step) -> Any:
     return shapes.resolved_padding(step.node) if padding == "same" else padding
 
 
+def pad_alike(x: Step, y: Step) -> bool:
+    """By the same amount, or each by as much as keeps its input's size."""
+    windows = x.family in (ops.Conv, ops.Pool)
+    keep = windows and all(padding_of(s) == shapes.fixed_same_padding(s.node) for s in (x, y))
+    return keep or padding_of(x) == padding_of(y)
+
+
 def _numbers(array: np.ndarray, framework: str) -> str:
     cells = [float(f"{cell:.6g}") for cell in np.asarray(array, float).ravel()[:9]]
     if len(cells) == 1 or len(cells) > 8:
@@ -134,7 +141,8 @@ def _crop_code(op: ops.ConvTranspose, framework: str) -> str:
         layer = f"layers.Cropping{len(crop)}D({crop if crop[1:] else crop[0]})"
         return f'padding="valid", output_padding={extra}, then x = {layer}(x)'
     if all(0 <= a - b < s for (a, b), s in zip(op.crop, op.stride, strict=True)):
-        return f"padding={short(a for a, _ in op.crop)}, output_padding={short(a - b for a, b in op.crop)}"
+        extra = short(before - after for before, after in op.crop)
+        return f"padding={short(before for before, _ in op.crop)}, output_padding={extra}"
     cuts = ", ".join(f"{before or ''}:{-after or ''}" for before, after in crop)
     return f"padding=0, output_padding={extra}, then x = x[..., {cuts}]"
 
@@ -244,4 +252,6 @@ def kind_of(op: ops.Op) -> str:
         return op.cell.upper().replace("SIMPLE", "RNN")
     if isinstance(op, ops.Pool | ops.AdaptivePool):
         return f"{op.kind.title()}Pool"
-    return str(getattr(op, "function", None) or getattr(op, "what", type(op).__name__))
+    if function := getattr(op, "function", None):
+        return str(function).title().replace("_", "").replace("Relu", "ReLU")
+    return op.what if isinstance(op, ops.Opaque) else type(op).__name__

@@ -31,9 +31,9 @@ class Plan:
             yield from self._layer(x, y)
         for (old, new), count in self._epsilons.items():
             self.notes.append(
-                f"BatchNorm's epsilon is {old:g} in the source and {new:g} in the target: the weights "
-                f"of {count} layer{'s' * (count > 1)} were adjusted so that inference agrees. "
-                "Set the same epsilon if you go on training."
+                f"BatchNorm's epsilon is {old:g} in the source and {new:g} in the target: the "
+                f"weights of {count} layer{'s' * (count > 1)} were adjusted so that inference "
+                "agrees. Set the same epsilon if you go on training."
             )
         if self._absorbed:
             self.notes.append(
@@ -80,7 +80,7 @@ class Plan:
                 self._absorbed.append(layer.site.name)
 
     def _absorb_epsilon(self, x: Node, y: Node, arrays: dict[str, np.ndarray]) -> None:
-        """Keep variance + epsilon. Where the variance would go below zero, gamma makes up for it."""
+        """Keep variance + epsilon. Where the variance would be negative, gamma makes up for it."""
         assert isinstance(x.op, ops.BatchNorm) and isinstance(y.op, ops.BatchNorm)
         old, new = x.op.epsilon, y.op.epsilon
         if math.isclose(old, new, rel_tol=1e-6):
@@ -98,15 +98,9 @@ def _reads_flattened(side: Side, node: Node) -> bool:
     before = side.graph.producer.get(node.inputs[0])
     while before and isinstance(before.op, ops.Dropout | ops.Elementwise | ops.BatchNorm):
         before = side.graph.producer.get(before.inputs[0])
-    flattens = (
-        before is not None and isinstance(before.op, ops.Reshape) and before.inputs[0].rank > 2
-    )
-    return (
-        isinstance(node.op, ops.Linear)
-        and node.inputs[0].rank == 2
-        and flattens
-        and before.output.origin is None
-    )  # type: ignore[union-attr]
+    if before is None or not isinstance(node.op, ops.Linear) or node.inputs[0].rank != 2:
+        return False
+    return isinstance(before.op, ops.Reshape) and before.output.origin is None
 
 
 def _built_alike(source: Side, value: Value, target: Side, slot: Value) -> bool:
@@ -139,7 +133,8 @@ def _scattered(side: Side, slot: Value, weight: Weight, array: np.ndarray) -> It
     """For a slot that picks and repeats one weight's cells, find where each cell comes from."""
     cells = np.arange(math.prod(weight.shape))
     try:
-        places = side.compute(slot, {weight: cells.reshape(weight.shape).astype(np.float64)}.get)
+        numbered: dict[Value, np.ndarray] = {weight: cells.reshape(weight.shape).astype(float)}
+        places = side.compute(slot, numbered.get)
         places, array = np.broadcast_arrays(places, array.reshape(array.shape[-places.ndim :]))
     except (NotComputable, ValueError):
         return
