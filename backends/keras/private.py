@@ -77,11 +77,6 @@ def as_instance_of(kind: Any, layer: Any, **changes: Any) -> Any:
     return twin
 
 
-def has_own_weights(operation: Any) -> bool:
-    names = ("_trainable_variables", "_non_trainable_variables")
-    return any(getattr(operation, name, None) for name in names)
-
-
 def takes_training(operation: Any) -> bool:
     return bool(getattr(operation, "_call_has_training_arg", False))
 

@@ -184,12 +184,12 @@ def test_weights_keep_their_dtype(policy, dtype, tolerance):
         model = sequential(
             SHAPE, L.Conv2D(4, 1), custom.Scale(), custom.Residual(4), cnn((7, 10, 4))
         )
-        port = convtwin.to_torch(model)
+        port, expected = convtwin.to_torch(model), model(IMAGES)
     finally:
         keras.config.set_dtype_policy("float32")
     assert {p.dtype for p in port.parameters()} == {dtype}
     given = first(IMAGES).to(getattr(torch, model.inputs[0].dtype))
-    assert_close(port(given), model(IMAGES), tolerance)
+    assert_close(port(given), expected, tolerance)
 
 
 def test_fixed_port_rejects_other_sizes_and_a_dynamic_one_takes_them():

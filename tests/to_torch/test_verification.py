@@ -79,11 +79,20 @@ def test_fault_is_caught_where_noise_around_zero_would_give_nan(monkeypatch):
         ((384, 384, 4), lambda: [L.GroupNormalization(1)], 1, 30),
         ((9, 9, 4), lambda: [L.LayerNormalization(epsilon=1e-12)], 1e-2, 10),
         ((5, 5, 64), lambda: [L.Flatten(), L.Dense(50, "softmax")], 255, 0),
+        ((1, 1, 2000), lambda: [L.Conv2D(500, 1, activation="sigmoid")], 300, 0),
         ((300, 300, 2), lambda: [L.GlobalAvgPool2D()], 1, 0),
         ((200, 3), lambda: [L.SimpleRNN(32), L.Dense(2)], 1, 0),
         ((16,), lambda: [L.Dense(16, K.sin), L.Rescaling(9)] * 20, 1, 0),
     ],
-    ids=["large-group-norm", "cancellation", "steep-softmax", "long-sum", "long-rnn", "chaotic"],
+    ids=[
+        "large-group-norm",
+        "cancellation",
+        "steep-softmax",
+        "steep-gate",
+        "long-sum",
+        "long-rnn",
+        "chaotic",
+    ],
 )
 def test_rounding_raises_no_alarm(shape, make, scale, shift):
     example = scale * noise(1, *shape) + shift

@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
+from convtwin.backends.keras.read.registry import Context
 from convtwin.layouts.graph import algebra, ops
-from convtwin.layouts.graph.builder import Builder
 from convtwin.layouts.graph.core import Unsupported, Value
 
 _SAME_NAME = """
@@ -51,10 +51,13 @@ def plain_function(function: Any) -> str:
     return str(name)
 
 
-def activate(b: Builder, function: Any, x: Value) -> Value:
+def activate(b: Context, function: Any, x: Value) -> Value:
     name = "linear" if function is None else _known_name(function)
     if name == "linear":
         return x
+    if x.origin is None:
+        # Judged only through a saturating function, a long sum's rounding would look like a fault.
+        b.observe(x, lambda: keras.ops.convert_to_numpy(b.before_activation()))
     if name in ("softmax", "log_softmax"):
         return b.add(ops.Along(name, x.rank - 1), x)  # type: ignore[arg-type]
     if name == "glu":

@@ -31,6 +31,7 @@ class Context(Recorder):
 
     training: bool | None = None  # as fixed when the model was built; None follows the caller
     shapes: list[tuple[int, ...]]  # of what the call returned
+    before_activation: Callable[[], Any]  # runs the current layer without its activation
 
     def weight(self, variable: Any, attribute: str = "") -> Weight:
         """A variable without a name of its own takes that of the `attribute` that holds it."""

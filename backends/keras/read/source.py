@@ -67,7 +67,9 @@ class KerasSource:
         def zeros(size: int) -> list[np.ndarray]:
             return [np.zeros((1, *(n or size for n in x.shape[1:])), x.dtype) for x in symbols]
 
-        for size in _TRIAL_SIZES if any(self.open_axes) else ():
+        # A volume of 64 cells a side would make each later trace slow.
+        small = (32,) if max(map(len, self.open_axes)) > 2 else ()
+        for size in (*small, *_TRIAL_SIZES) if any(self.open_axes) else ():
             try:
                 self.trace(zeros(size))
             except ExampleError:

@@ -10,7 +10,13 @@ from convtwin.backends.keras import private
 from convtwin.backends.keras.read import training
 from convtwin.backends.keras.read.activations import has_own_activation
 from convtwin.backends.keras.read.inlining import Scope, inline
-from convtwin.backends.keras.read.registry import Context, Restated, reader_for, stock_class
+from convtwin.backends.keras.read.registry import (
+    Context,
+    Restated,
+    reader_for,
+    stock_class,
+    stock_name,
+)
 from convtwin.backends.keras.read.symbols import Held, ModelFailed, Symbols, is_tensor
 from convtwin.backends.rewrites import implementing_class, rewrite_for
 from convtwin.layouts.graph import ops
@@ -100,7 +106,7 @@ class Walker:
         if stock_class(operation) in (None, keras.layers.Lambda, keras.layers.Pipeline):
             return inline(self, operation, None, args, kwargs)
         if reader and has_own_activation(operation):
-            return inline(self, operation, _then_activate(operation), args, kwargs)
+            return inline(self, operation, _then_activate, args, kwargs)
         refusal = Unsupported("is not supported")
         try:
             if reader:
@@ -112,12 +118,13 @@ class Walker:
     def _apply(self, reader: Any, operation: Any, args: Any, kwargs: Any, tensors: Any) -> Any:
         b = self.b
         b.shapes = [tuple(x.shape) for x in tensors]
-        args, kwargs = map_structure(
+        b.before_activation = lambda: self._run(_without_activation(operation), args, kwargs)
+        values, named = map_structure(
             lambda x: x.value if isinstance(x, Held) else b.operand(x), (args, kwargs)
         )
-        options = {key: option for key, option in kwargs.items() if option is not None}
+        options = {key: option for key, option in named.items() if option is not None}
         try:
-            return flatten(reader(b, operation, *args, **options))
+            return flatten(reader(b, operation, *values, **options))
         except (TypeError, ValueError, AttributeError, LookupError) as error:
             raise Unsupported(f"is not supported with these arguments ({error})") from error
 
@@ -138,16 +145,18 @@ class Walker:
         operands += map(self.b.weight, getattr(operation, "weights", []))
         name = type(operation).__name__
         label = name if isinstance(operation, keras.Layer) else f"The operation {name}"
+        makers = [n.site for n in self.b.nodes if n.site.scope and n.output in operands]
+        if makers and not self.b.site.scope:  # between layers, where it has no name to go by
+            self.b.site = Site(line=f"after {makers[0].name}")
         results = [(tuple(x.shape), _dtype(x)) for x in tensors]
         return list(self.b.add_node(ops.Opaque(label, why), operands, results))
 
     def _autocast(self, layer: Any, given: Any) -> Any:
         """Under a mixed policy the port computes in the dtype of the weights."""
-        if not (isinstance(given, Held) and given.value.is_float):
-            return given
-        if not (getattr(layer, "autocast", False) or private.has_own_weights(layer)):
-            return given
-        if "float" not in layer.variable_dtype:
+        # A norm casts in its own code.
+        casts = getattr(layer, "autocast", False) or stock_name(layer).endswith("Normalization")
+        is_float = isinstance(given, Held) and given.value.is_float
+        if not (casts and is_float and "float" in layer.variable_dtype):
             return given
         value = self.b.cast(given.value, layer.variable_dtype)
         return Held(value, keras.ops.cast(given.tensor, layer.compute_dtype))
@@ -178,10 +187,13 @@ def _as_stated(x: Any, stated: Any) -> Any:
     return x if x.dtype == stated.dtype else keras.ops.cast(x, stated.dtype)
 
 
-def _then_activate(layer: Any) -> Any:
-    """The layer without its activation, which its reader then knows, and the activation's code."""
-    linear = private.as_instance_of(type(layer), layer, activation=keras.activations.linear)
-    return lambda copy, x: copy.activation(copy._call_in_place(linear, x))
+def _without_activation(layer: Any) -> Any:
+    return private.as_instance_of(type(layer), layer, activation=keras.activations.linear)
+
+
+def _then_activate(copy: Any, x: Any) -> Any:
+    """The layer as its reader knows it, and then the activation's own code."""
+    return copy.activation(copy._call_in_place(_without_activation(copy._stands_for), x))
 
 
 def _rewrite(operation: Any) -> Any:

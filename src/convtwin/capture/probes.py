@@ -58,6 +58,7 @@ def other_sizes(shapes: Shapes, axes: Sequence[Sequence[int]]) -> Iterator[list[
     """
     sizes = [shape[axis] for shape, free in zip(shapes, axes, strict=True) for axis in free]
     unit = 64 if max(sizes) >= 32 else 32
+    unit //= 2 if max(map(len, axes)) > 2 else 1  # a volume grows too fast
 
     def resized(rule: Callable[[int, int], int]) -> Shapes:
         return [

@@ -5,8 +5,10 @@ is its own: rounding does not pile up, and a later softmax or zero head hides no
 traces the port is simply called; only if that differs is it taken apart in the same way.
 """
 
+import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +22,14 @@ from convtwin.layouts.graph.trace import Trace
 from convtwin.reports.model import Cause, Finding, Report
 
 _WHOLE_MODEL = 5  # times one layer's tolerance
+# Where only a cell or two are sensitive, one draw may happen to leave them still.
+_JITTERS = 4
+
+
+class _Suspect(NamedTuple):
+    error: float
+    allowed: float
+    actual: np.ndarray
 
 
 class Verification:
@@ -77,32 +87,32 @@ class Verification:
         return self.port.run(list(map(change, self._inputs(trace))), tap)
 
     def _check_layers(self, trace: Trace) -> None:
-        suspects: dict[Value, tuple[float, np.ndarray]] = {}
-
-        def allowed(value: Value) -> float:
-            return self.tolerance * rounding.growth(self.graph.producer[value])
+        suspects: dict[Value, _Suspect] = {}
 
         def measure(value: Value, actual: np.ndarray, expected: np.ndarray) -> None:
             error = rounding.relative_error(actual, expected)
-            if error > self.tolerance and error > allowed(value) and value not in self.random:
-                if actual.shape != expected.shape:
-                    self._fail_at(trace, value, error, allowed(value))
-                if not self._has_broken_input(trace, value):
-                    suspects[value] = (error, actual.copy())
+            if error <= self.tolerance or value in self.random:
+                return
+            allowed = self.tolerance * rounding.growth(self.graph.producer[value])
+            if actual.shape != expected.shape:
+                self._fail_at(trace, value, error, allowed)
+            if error > allowed and not self._has_broken_input(trace, value):
+                suspects[value] = _Suspect(error, allowed, actual.copy())
 
         def excuse(value: Value, moved: np.ndarray, expected: np.ndarray) -> None:
             """Where cancellation makes a layer sensitive, rounding its input moves it as much."""
-            if value in suspects:
-                error, actual = suspects[value]
-                limit = allowed(value) + rounding.SENSITIVITY * rounding.relative_error(
-                    moved, actual
-                )
-                if error > limit or (math.isinf(error) and np.any(expected)):
-                    self._fail_at(trace, value, error, limit)
+            if suspect := suspects.get(value):
+                noise = rounding.SENSITIVITY * rounding.relative_error(moved, suspect.actual)
+                is_broken = math.isinf(suspect.error) and np.any(expected)
+                if suspect.error <= suspect.allowed + noise and not is_broken:
+                    del suspects[value]
 
         outputs = self._forced(trace, measure)
-        if suspects:
-            self._forced(trace, excuse, rounding.jittered)
+        for seed in range(_JITTERS):
+            if suspects:
+                self._forced(trace, excuse, functools.partial(rounding.jittered, seed=seed))
+        for value, suspect in suspects.items():
+            self._fail_at(trace, value, suspect.error, suspect.allowed)
         for port, actual, expected in zip(self.graph.outputs, outputs, trace.outputs, strict=True):
             error = rounding.relative_error(actual, expected.transpose(port.order))
             if error > _WHOLE_MODEL * self.tolerance and port.value not in self.random:
