@@ -204,6 +204,9 @@ class _Arrangement:
 
         present = self.order(x)
         place = {axis: present.index(before[0]) for before, _ in groups for axis in before}
+        if groups and groups[-1][0][1:]:
+            # Features that are merged last stay last, where a dense layer can take their order.
+            place |= dict.fromkeys(groups[-1][0], x.rank)
         regrouped = sorted(_plain(x), key=lambda axis: place.get(axis, present.index(axis)))
         order = next(filter(keeps_groups, self.copies(x)), tuple(regrouped))
         if x.shape == y.shape:

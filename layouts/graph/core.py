@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -121,9 +121,11 @@ class Weight(Value):
         )
 
     def shuffled(self, index: np.ndarray, axis: int) -> "Weight":
-        return self.mapped(
-            self.shape, lambda a: a.take(index, axis), lambda a: a.take(np.argsort(index), axis)
-        )
+        def take(cells: np.ndarray, a: np.ndarray) -> np.ndarray:
+            # In memory order: NumPy would first make a slow copy of a transposed view.
+            return a.T.take(cells, -1 - axis).T if a.flags.f_contiguous else a.take(cells, axis)
+
+        return self.mapped(self.shape, partial(take, index), partial(take, np.argsort(index)))
 
     def rows(self, start: int, stop: int) -> "Weight":
         def into_whole(part: np.ndarray) -> np.ndarray:

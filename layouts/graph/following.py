@@ -51,7 +51,7 @@ def counted(b: Builder, numbers: np.ndarray, shapes: Iterable[Shape]) -> Value |
     for sizes, (p, q) in itertools.product(dict.fromkeys(subsets), _POWERS):
         if is_fixed(sizes):
             continue
-        cells = np.array(math.prod(sizes).samples, float)
+        cells = np.array([sample(math.prod(sizes), i) for i in range(len(numbers))], np.float64)
         with np.errstate(all="ignore"):
             rule = cells**p * (cells - 1) ** q
             # Fitting a factor uses up one trace, and a single one left proves little.
@@ -69,10 +69,13 @@ def ramp(b: Builder, arrays: Sequence[np.ndarray], shape: Shape) -> Value | None
     """A `range` or `linspace` along one free axis, repeated along the others."""
     dtype = arrays[0].dtype.name
     for axis, size in enumerate(shape):
-        lines = [np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis]) for array in arrays]
-        if not isinstance(size, Free) or dtype == "bool" or any(np.any(x != x[0]) for x in lines):
+        if not isinstance(size, Free) or dtype == "bool" or not all(a.size for a in arrays):
             continue
+        lines = [np.moveaxis(array, axis, -1).reshape(-1, array.shape[axis]) for array in arrays]
         longest = max((x[0] for x in lines), key=len)
+        # Any two numbers lie on a line, so those count only as the start of a plain range.
+        if any(np.any(x != x[0]) for x in lines) or (len(longest) < 3 and list(longest) != [0, 1]):
+            continue
         start, step, span = (n.item() for n in (longest[0], *(longest[[1, -1]] - longest[0])))
         cells = b.apply("subtract", b.add(ops.Along("cumsum", 0), _ones(b, size)), 1)
         if all(np.array_equal(x[0], start + step * np.arange(x.shape[1])) for x in lines):

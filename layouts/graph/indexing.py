@@ -208,7 +208,7 @@ def _write_slice(b: Builder, whole: Value, part: Value, cut: list[tuple[int, Any
 
 def row_numbers(b: Builder, shape: Shape) -> Value:
     """0, 1, 2... in this shape. It is computed, since a constant could not follow the batch."""
-    numbers = constant(0, "int64")
+    numbers: Value = constant(0, "int64")
     for axis, size in enumerate(shape):
         ones = b.expand(constant([1], "int64"), (size,))
         along = b.along_axis(b.add(ops.Along("cumsum", 0), ones), axis, len(shape))

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.core import Free, Graph, Node, Value, Weight, is_fixed, permuted
-from convtwin.layouts.graph.generalise import expressed, has_free_options, settle
 from convtwin.layouts.graph.indexing import WHOLE
+from convtwin.layouts.graph.settle import expressed, has_free_options, settle
 
 Producer = Callable[[Value], Node | None]
 

@@ -14,6 +14,7 @@ def _torch_name(function):
     name = function.__name__
     if name in ("__get__", "__set__"):
         name = function.__self__.__name__
+    name = re.sub("^(linalg|special)_", r"\1.", name)
     return re.sub(r"[123]d(?=$|_)", "Nd", name).strip("_")
 
 

@@ -1,5 +1,7 @@
 """What cannot be ported is refused with its place and cause, and users can teach the rest."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -54,6 +56,8 @@ def _remembers(m, x):
         (lambda m, x: x + torch.randn_like(x), "draws random numbers"),
         (lambda m, x: torch.stack([sample.tanh() for sample in x]), "different paths"),
         (lambda m, x: x.view(2, 280), "batch size of 2"),
+        (lambda m, x: x + random.random(), "changed between runs"),
+        (lambda m, x: x * torch.tensor([3.0, 1, 7])[: len(x), None, None, None], "changed between"),
         (_remembers, "module's own state"),
     ],
 )

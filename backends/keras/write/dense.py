@@ -80,7 +80,8 @@ def _layer_norm(w: KerasWriter, op: ops.LayerNorm, x: Value, *rest: Value) -> An
 
 @KerasWriter.writes(ops.Dropout)
 def _dropout(w: KerasWriter, op: ops.Dropout, x: Value) -> Any:
-    kind, options = "AlphaDropout" if op.kind == "alpha" else "Dropout", {}
+    kind = "AlphaDropout" if op.kind == "alpha" else "Dropout"
+    options: dict[str, Any] = {}
     if kind == "Dropout" and 2 < x.rank < 6 and op.shared == tuple(range(1, x.rank - 1)):
         kind = f"SpatialDropout{x.rank - 2}D"
     elif op.shared:
@@ -108,7 +109,7 @@ def _recurrent(w: KerasWriter, op: ops.Recurrent, x: Value, *rest: Any) -> Any:
     with_states = any(
         w.graph.use_count(v) for call in w.graph.users[learned[0]] for v in call.outputs[1:]
     )
-    options = {
+    options: dict[str, Any] = {
         "activation": option(op.activation, "tanh"),
         "use_bias": option(op.bias, True),
         "return_sequences": True,

@@ -1,4 +1,4 @@
-"""Functions that are copied into written source where it calls them. They use Keras alone."""
+"""Functions that are copied into written source. They use Keras alone."""
 
 import math
 from typing import Any
@@ -7,10 +7,15 @@ from keras import layers, ops
 
 
 def parameter(
-    anchor: Any, shape: tuple[int, ...], name: str, trainable: bool = True, dtype: str = "float32"
+    anchor: Any,
+    shape: tuple[int, ...],
+    name: str,
+    trainable: bool = True,
+    dtype: str = "float32",
 ) -> Any:
     """A free weight. Stock Keras holds one only in a layer that the input reaches."""
-    table = layers.Embedding(1, math.prod(shape), name=name, trainable=trainable, dtype=dtype)
+    size = math.prod(shape)
+    table = layers.Embedding(1, size, name=name, trainable=trainable, dtype=dtype)
     index = ops.zeros_like(ops.ravel(anchor)[..., :1], dtype="int32")
     return ops.reshape(table(index), shape)
 
@@ -44,7 +49,7 @@ def resize_free(
     scale: float | None = None,
     align_corners: bool = False,
 ) -> Any:
-    """Resize one axis to as many cells as there are `ones`, sampling as PyTorch does."""
+    """Resize one axis to as many cells as there are `ones`, as PyTorch samples."""
     last = ops.sum(ones_along(x, axis)) - 1
     cells = ops.cast(ops.cumsum(ones) - 1, "float32")
     before, after = ops.cast(last + 1, "float32"), ops.max(cells) + 1
@@ -92,10 +97,11 @@ def adaptive_pool_free(x: Any, axis: int, size: int, kind: str) -> Any:
 
 
 def pad_from_input(x: Any, axis: int, before: int, after: int, mode: str) -> Any:
-    """Pad by repeating the edge, or by wrapping round. `ops.pad` cannot run these modes."""
+    """Pad by repeating the edge, or by wrapping round. `ops.pad` can run neither."""
     head = (slice(None),) * axis
     if mode == "edge":
-        parts = [x[(*head, slice(1))]] * before + [x] + [x[(*head, slice(-1, None))]] * after
+        first, last = x[(*head, slice(1))], x[(*head, slice(-1, None))]
+        parts = [first] * before + [x] + [last] * after
     else:
         parts = [x[(*head, slice(-before, None))]] * bool(before) + [x]
         parts += [x[(*head, slice(after))]] * bool(after)
@@ -103,24 +109,27 @@ def pad_from_input(x: Any, axis: int, before: int, after: int, mode: str) -> Any
 
 
 def dilated_max_pool(
-    x: Any, size: tuple[int, ...], strides: tuple[int, ...], dilation: tuple[int, ...]
+    x: Any,
+    size: tuple[int, ...],
+    strides: tuple[int, ...],
+    dilation: tuple[int, ...],
 ) -> Any:
-    """Keras pools have no dilation, so take the maximum of shifted copies, an axis at a time."""
-    for axis, (k, s, d) in enumerate(zip(size, strides, dilation, strict=True), start=1):
-        head = (slice(None),) * axis
-        shifted = [x[(*head, slice(i * d, (i + 1 - k) * d or None, s))] for i in range(k)]
+    """Keras pools have no dilation, so take the maximum of shifted copies."""
+    for axis, (k, s, d) in enumerate(zip(size, strides, dilation, strict=True), 1):
+        cuts = [slice(i * d, (i + 1 - k) * d or None, s) for i in range(k)]
+        shifted = [x[(*[slice(None)] * axis, cut)] for cut in cuts]
         x = ops.max(ops.stack(shifted, axis=-1), axis=-1)
     return x
 
 
 def grouped_conv(x: Any, kernel: Any, groups: int, **options: Any) -> Any:
-    """`ops.conv` takes no groups in a symbolic model, and the layer takes no computed kernel."""
+    """In a model `ops.conv` takes no groups, and the layer takes no computed kernel."""
     parts = zip(ops.split(x, groups, -1), ops.split(kernel, groups, -1), strict=True)
     return ops.concatenate([ops.conv(*part, **options) for part in parts], axis=-1)
 
 
 def spread_kernel(kernel: Any, dilation: tuple[int, ...]) -> Any:
-    """Put zeros between the kernel's cells. TensorFlow cannot always dilate it by itself."""
+    """Put zeros between the kernel's cells. TensorFlow cannot always dilate it."""
     for axis, rate in enumerate(dilation):
         head = (slice(None),) * axis
         cells = [kernel[(*head, slice(i, i + 1))] for i in range(kernel.shape[axis])]

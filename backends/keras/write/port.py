@@ -115,10 +115,11 @@ class KerasPort:
 
 @contextmanager
 def _without_compiling(graph: Graph) -> Iterator[None]:
-    """Keras compiles a grouped convolution anew at each eager call. Only 3-D ones need that."""
+    """Keras compiles a grouped convolution anew at each eager call, though few need it."""
     grouped = [n.output for n in graph.nodes if isinstance(n.op, ops.Conv) and n.op.groups > 1]
+    able = grouped and all(y.rank < 5 and y.dtype == "float32" for y in grouped)
     with ExitStack() as stack:
-        if keras.backend.backend() == "tensorflow" and all(y.rank < 5 for y in grouped):
+        if keras.backend.backend() == "tensorflow" and able:
             from tensorflow import config
 
             stack.callback(config.run_functions_eagerly, config.functions_run_eagerly())

@@ -89,7 +89,9 @@ class KerasSourceFile:
         return f"{name}_{suffix}" if stem in self._operations else name
 
     def _title(self, block: Block) -> str:
-        kind = "block" if block.frame.container else names.snake_case(block.frame.kind)
+        word = next((part for part in reversed(block.frame.path) if part[:1].isalpha()), "")
+        plain = word.rstrip("_0123456789") + "_block"
+        kind = plain if block.frame.container else names.snake_case(block.frame.kind)
         return names.identifier(kind, "block") if block.frame.path else "_root"
 
     def text(self, taps: bool = False) -> str:

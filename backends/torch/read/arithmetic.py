@@ -191,7 +191,7 @@ def _masked_fill(b: Context, x: Value, mask: Value, value: Operand) -> Value:
 
 
 def _triangle(upper: bool, b: Context, x: Value, diagonal: int = 0) -> Value:
-    lower = np.tri(*x.shape[-2:], k=diagonal - upper, dtype=bool)
+    lower = np.tri(x.shape[-2], x.shape[-1], k=diagonal - upper, dtype=bool)
     return b.apply("where", constant(lower != upper), x, 0)
 
 

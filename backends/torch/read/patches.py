@@ -54,21 +54,11 @@ def _fold(
     return b.reshape(b.add(ops.ConvTranspose(stride, dilation, crop), patches, places), b.shapes[0])
 
 
-def _max_pool_with_indices(
-    count: int,
-    b: Context,
-    x: Value,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = True,
-) -> tuple[Value, Value]:
-    window = kernel, stride, dilation, pads = windows.window(
-        count, kernel_size, stride, dilation, padding
-    )
-    largest = b.add(ops.Pool("max", *window, bool(ceil_mode)), x)
+def _max_pool_with_indices(count: int, b: Context, x: Value, *args: Any, **kwargs: Any) -> Any:
+    op = windows.max_pooling(count, *args, **kwargs)
+    assert op.padding != "same"
+    kernel, stride, dilation, pads = op.kernel, op.stride, op.dilation, op.padding
+    largest = b.add(op, x)
     widths = [(before, after + s) for (before, after), s in zip(pads, stride, strict=True)]
     padded = indexing.pad(b, x, [(0, 0), (0, 0), *widths], value=-math.inf)
     steps = np.array([math.prod(x.shape[3 + axis :]) for axis in range(count)])

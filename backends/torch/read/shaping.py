@@ -159,7 +159,7 @@ def _gather(b: Context, x: Value, dim: int, index: Value) -> Value:
     dim, positions, lead = dim % x.rank, index.read(), 0
     while lead < dim and index.shape[lead] == x.shape[lead] and np.all(positions == positions[0]):
         positions, lead = positions[0], lead + 1
-    grids = list(np.indices(positions.shape, sparse=True))
+    grids: list[Any] = list(np.indices(positions.shape, sparse=True))
     grids[dim - lead] = positions
     return indexing.index(b, x, (*[slice(None)] * lead, *grids))
 
@@ -215,7 +215,7 @@ def _repeat(b: Context, x: Value, repeats: Any, dim: int | None = None, **_: Any
     return indexing.repeat(b, b.reshape(x, (-1,)) if dim is None else x, repeats, dim or 0)
 
 
-@reads(F.pad, torch._C._nn.pad)  # type: ignore[attr-defined]
+@reads(F.pad, torch._C._nn.pad)
 def _pad(b: Context, x: Value, pad: Any, mode: str = "constant", value: Any = None) -> Value:
     amounts = _numbers(pad)
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))

@@ -60,7 +60,7 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 class Tracer(TorchFunctionMode):
     def __init__(self, module: torch.nn.Module, keep_tensors: bool) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.b = Context(keep_tensors)
         self.memory = Memory(self.b, module)
         self.overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -140,7 +140,9 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         outputs = tensors_in(result) if target is None else [target]
         try:
-            found = self._read(func, *arguments, [(t.shape, t.dtype) for t in outputs])
+            found = self._read(
+                func, arguments[0], arguments[1], [(t.shape, t.dtype) for t in outputs]
+            )
             if target is not None:
                 if found[0].live and self.memory.is_state(target):
                     raise Unsupported("stores its input in the module's own state")

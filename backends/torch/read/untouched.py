@@ -4,6 +4,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,9 @@ def at_inference(root: nn.Module) -> Iterator[None]:
             stack.callback(setattr, parameter, "data", parameter.data)
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
+        # With the same draws in each trace, a random number would pass for a constant.
+        random.seed()
+        np.random.seed()
         devices = {p.device.index for p in root.parameters() if p.is_cuda}
         stack.enter_context(torch.random.fork_rng(sorted(devices)))
         stack.enter_context(torch.inference_mode(False))
@@ -65,9 +69,9 @@ def _attributes_restored(module: nn.Module) -> Iterator[None]:
 @contextmanager
 def _full_precision() -> Iterator[None]:
     """TF32 keeps ten bits, and would make a right port look wrong."""
-    backends = torch.backends
+    backends: Any = torch.backends
     with ExitStack() as stack:
-        for flags in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):  # type: ignore[attr-defined]
+        for flags in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
             stack.callback(setattr, flags, "fp32_precision", flags.fp32_precision)
             flags.fp32_precision = "ieee"
         yield

@@ -82,26 +82,29 @@ def _conv_transpose(
     return b.add(op, x, weight, bias)
 
 
-def window(count: int, kernel: Any, stride: Any, dilation: Any, padding: Any) -> tuple[Any, ...]:
+def window(
+    count: int, kernel: Any, stride: Any, dilation: Any, padding: Any
+) -> tuple[Ints, Ints, Ints, geometry.Pairs]:
     """The kernel, stride, dilation and padding for each axis."""
-    sizes = (_ints(option, count) for option in (kernel, stride or kernel, dilation))
-    return (*sizes, _both_sides(padding, count))
+    kernel, stride = _ints(kernel, count), _ints(stride or kernel, count)
+    return kernel, stride, _ints(dilation, count), _both_sides(padding, count)
 
 
-@reads_each_rank("max_pool{}d")
-def _max_pool(
-    b: Context,
+def max_pooling(
     count: int,
-    x: Value,
     kernel_size: Any,
     stride: Any = None,
     padding: Any = 0,
     dilation: Any = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Value:
-    options = window(count, kernel_size, stride, dilation, padding)
-    return b.add(ops.Pool("max", *options, bool(ceil_mode)), x)
+) -> ops.Pool:
+    return ops.Pool("max", *window(count, kernel_size, stride, dilation, padding), bool(ceil_mode))
+
+
+@reads_each_rank("max_pool{}d")
+def _max_pool(b: Context, count: int, x: Value, *args: Any, **kwargs: Any) -> Value:
+    return b.add(max_pooling(count, *args, **kwargs), x)
 
 
 @reads_each_rank("avg_pool{}d")
