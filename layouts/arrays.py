@@ -22,10 +22,10 @@ def convert(x: Tensor, source: str, target: str) -> Tensor:
     >>> convert(np.zeros((8, 32, 24, 3)), "NHWC", "NCHW").shape
     (8, 3, 32, 24)
     """
-    return tensors.transpose(x, _order(tensors.shape_of(x), source, target))
+    return tensors.transpose(x, axis_order(tensors.shape_of(x), source, target))
 
 
-def _order(shape: Shape, source: str, target: str) -> list[int]:
+def axis_order(shape: Shape, source: str, target: str) -> list[int]:
     problem = f"Cannot convert shape {shape} from {source!r} to {target!r}"
     for layout in (source, target):
         if not _is_known(layout):
