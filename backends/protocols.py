@@ -28,7 +28,9 @@ class Written(Protocol):
     """A port: its source text, and the model that the text builds."""
 
     model: Any
-    source: str
+
+    @property
+    def source(self) -> str: ...
 
     def run(self, inputs: Sequence[np.ndarray], tap: Tap | None = None) -> list[np.ndarray]: ...
 

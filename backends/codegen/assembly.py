@@ -18,7 +18,7 @@ from convtwin.layouts.graph.core import Free, Graph, Port
 @functools.cache
 def helpers_of(module: ModuleType) -> dict[str, str]:
     """The source of each function and class in a module of helpers."""
-    lines = inspect.getsource(module).splitlines()
+    lines = re.sub(r"  # type: ignore.*", "", inspect.getsource(module)).splitlines()
     return {
         node.name: "\n".join(lines[node.lineno - 1 - len(node.decorator_list) : node.end_lineno])
         for node in ast.parse("\n".join(lines)).body

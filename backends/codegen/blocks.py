@@ -44,7 +44,7 @@ class Block(Expression):
     @cached_property
     def literals(self) -> list[Literal]:
         """Its own and those of the blocks within it."""
-        found = []
+        found: list[Literal] = []
         for statement in self.body:
             for part in statement.find(Literal | Block):
                 found += part.literals if isinstance(part, Block) else [part]

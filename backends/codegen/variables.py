@@ -26,7 +26,7 @@ def name_variables(
 
     def assign(variable: Variable, now: int, name: str = "") -> None:
         # What waits while something later waits too, as a skip connection does, gets a name.
-        waits_long = variable in born and any(now < born[v] < last[variable] for v in waiting)
+        waits_long = variable in waiting and any(now < born[v] < last[variable] for v in waiting)
         free = [name for name in PASSING if busy_until.get(name, -1) <= now and not waits_long]
         names[variable] = name or (free[0] if free else own.claim(hints.get(variable, "features")))
         busy_until[names[variable]] = last.get(variable, now + 1)

@@ -1,5 +1,6 @@
 """What both frameworks' writers share: from nodes to statements."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -170,9 +171,8 @@ def _with_growing_joins(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def is_listed(weight: Value) -> bool:
-    return (
-        isinstance(weight, Weight) and weight.is_constant and np.prod(weight.shape) <= _LISTED_CELLS
-    )
+    is_constant = isinstance(weight, Weight) and weight.is_constant
+    return is_constant and math.prod(weight.shape) <= _LISTED_CELLS
 
 
 def listed(array: np.ndarray) -> Any:

@@ -8,6 +8,7 @@ from keras import layers as L
 from keras import ops
 from keras.src.applications import convnext, inception_resnet_v2
 
+from convtwin.backends.keras.old_activations import hard_sigmoid_keras2
 from support import keras_custom as custom
 from support.keras_parity import Case, noise
 
@@ -161,6 +162,7 @@ ACTIVATIONS = {
     "prelu-shared": Case(twice(L.PReLU(), ops.negative), ROW),
     "op-gelu": Case(ops.gelu, ROW),
     "op-threshold": Case(lambda x: ops.threshold(x, 0.5, -1.0), ROW),
+    "of-keras-2": Case(L.Dense(3, hard_sigmoid_keras2), ROW),
     "of-tensorflow": Case(chain(L.Dense(4, tf.nn.swish), L.Dense(3, tf.nn.softmax)), ROW),
     "a-function": Case(L.Dense(3, lambda x: x * ops.tanh(x)), ROW, modules=("Linear",)),
     "a-layer": Case(L.SeparableConv2D(3, 3, activation=L.LeakyReLU(0.1)), MAP),
@@ -283,6 +285,7 @@ SEQUENCES = {
     "no-bias": Case(L.LSTM(3, use_bias=False, dropout=0.2), STEPS),
     "lstm-relu": Case(L.LSTM(3, "relu", "hard_sigmoid", return_state=True), STEPS),
     "gru-reset-before": Case(L.Bidirectional(L.GRU(3, reset_after=False)), STEPS),
+    "keras-2-gates": Case(L.GRU(3, recurrent_activation=hard_sigmoid_keras2), STEPS),
     "gru-linear": Case(L.GRU(3, None), STEPS),
     "initial-state": Case(lambda x, h, c: L.LSTM(3)(x, initial_state=[h, c]), STATES),
     "both-ways-initial": Case(
@@ -293,6 +296,7 @@ SEQUENCES = {
         f"both-ways-{mode}": Case(L.Bidirectional(L.GRU(3, return_sequences=True), mode), STEPS)
         for mode in ("concat", "sum", "mul", "ave", None)
     },
+    "beside-a-branch": Case(lambda x: [L.LSTM(3, return_sequences=True)(x), x * x + x], STEPS),
     "shared-lstm": Case(twice(L.LSTM(3), ops.negative), STEPS),
     "after-conv": Case(chain(L.Conv1D(3, 2), L.LSTM(2)), STEPS, "in", permutes=1),
     "open-length": Case(L.GRU(3, return_sequences=True), STEPS, other_sizes=((2, 4), (11, 4))),
@@ -391,6 +395,7 @@ OPEN_SIZES = {
     "transposed": Free(L.Conv2DTranspose(3, 3, 2, "same")),
     "classifier": Free(chain(L.Conv2D(3, 3), L.GlobalAvgPool2D(), L.Dense(2))),
     "up": Free(chain(L.Cropping2D(1), L.UpSampling2D(interpolation="bilinear"))),
+    "up-bicubic": Free(L.UpSampling2D((2, 4), interpolation="bicubic")),
     "to-one-size": Free(L.Resizing(6, 5)),
     "to-anothers-size": Free(lambda x: custom.ResizeTo()(L.MaxPool2D(3)(x), x)),
     "tokens": Free(chain(L.Conv2D(3, 1), L.Reshape((-1, 3)), L.Dense(2)), permutes=None),

@@ -80,7 +80,7 @@ def test_every_problem_is_listed_with_its_line():
 
 def test_operation_between_layers_is_found_by_the_layer_before_it():
     x = keras.Input(STEPS)
-    with pytest.raises(convtwin.UnsupportedError, match="(?s)operation Sort.*after scores"):
+    with pytest.raises(convtwin.UnsupportedError, match=r"(?s)operation Sort.*after scores"):
         convtwin.to_torch(keras.Model(x, ops.sort(L.Dense(3, name="scores")(x))))
 
 

@@ -4,13 +4,14 @@ from typing import Any
 
 import keras
 
+from convtwin.backends.keras.old_activations import hard_sigmoid_keras2
 from convtwin.backends.keras.read.registry import Context
 from convtwin.layouts.graph import algebra, ops
 from convtwin.layouts.graph.core import Unsupported, Value
 
 _SAME_NAME = """
     relu relu6 sigmoid tanh silu mish gelu selu softplus softsign log_sigmoid hard_sigmoid
-    tanh_shrink
+    tanh_shrink hard_sigmoid_keras2
 """
 # The graph's function, then the parameters that Keras defaults to.
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -32,7 +33,7 @@ def _known_name(function: Any) -> str | None:
     name = getattr(function, "__name__", "")
     if getattr(function, "__module__", "").startswith("tensorflow."):
         return name.removesuffix("_v2").replace("swish", "silu")
-    return name if getattr(keras.activations, name, None) is function else None
+    return name if function in (getattr(keras.activations, name, ""), hard_sigmoid_keras2) else None
 
 
 def has_own_activation(layer: Any) -> bool:

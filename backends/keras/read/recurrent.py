@@ -69,7 +69,8 @@ def _check_stateless(layer: Any) -> None:
 @reads_layer("LSTM GRU SimpleRNN RNN")
 def _recurrent(b: Context, layer: Any, x: Value, initial_state: Any = ()) -> Any:
     _check_stateless(layer)
-    given, finals = keras.tree.flatten(initial_state), []
+    given = keras.tree.flatten(initial_state)
+    finals: list[Value] = []
     x = indexing.flip(b, x, 1) if layer.go_backwards else x
     for cell in getattr(layer.cell, "cells", [layer.cell]):
         x, last = _run(b, x, [cell], given[len(finals) :][: _cell_op(cell, False).states])

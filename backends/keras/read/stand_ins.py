@@ -17,10 +17,11 @@ def stand_in(layer: Any, symbols: Symbols) -> Any:
     """With it, even arithmetic on variables alone is seen, and so is `super().call`."""
     if not isinstance(layer, keras.Layer):
         return layer
+    kind: Any = type(layer)
     parent = stock_class(layer, ignoring="call")
-    extends = parent and parent is not stock_class(layer) and parent.call is not keras.Layer.call
-    extends = extends and parent is not keras.Model
-    copy = object.__new__(_intercepting(type(layer), parent) if extends else type(layer))
+    if parent and parent.call not in (kind.call, keras.Layer.call, keras.Model.call):
+        kind = _intercepting(kind, parent)
+    copy: Any = object.__new__(kind)
 
     def replaced(name: str, item: Any) -> Any:
         if isinstance(item, types.MethodType) and item.__self__ is layer:

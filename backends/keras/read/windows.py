@@ -140,7 +140,7 @@ def _method(op: Any) -> Any:
 def _upsampling(b: Context, layer: Any, x: Value) -> Value:
     scale = tuple(map(float, per_axis(layer.size, x.rank - 2)))
     # At whole factors the two nearest rules agree.
-    method = "nearest" if _method(layer) == "nearest_exact" else _method(layer)
+    method: Any = "nearest" if _method(layer) == "nearest_exact" else _method(layer)
     return b.add(ops.Resize(method, scale=scale, channels_last=is_last(layer)), x)
 
 

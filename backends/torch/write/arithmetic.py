@@ -37,11 +37,11 @@ _TEMPLATES = {
 }
 
 
-def functional_name(name: str) -> str | None:
-    """What `torch.nn.functional` calls an activation. None is the identity."""
-    if name != "identity" and name not in _ACTIVATIONS:
+def functional_name(name: str) -> str:
+    """What the helper `recur` calls an activation: mostly, what `torch.nn.functional` does."""
+    if name not in (*_ACTIVATIONS, "identity", "hard_sigmoid_keras2"):
         raise Unsupported(f"is not supported with the activation {name}")
-    return _ACTIVATIONS.get(name, "").lower() or None
+    return _ACTIVATIONS.get(name, name).lower()
 
 
 def _function(name: str, *arguments: Any) -> Expression:

@@ -129,7 +129,7 @@ def _recurrent(w: TorchWriter, op: ops.Recurrent, x: Value, *rest: Any) -> Any:
             if op.cell != "gru":
                 both = bias[0], bias[0].mapped(bias[0].shape, np.zeros_like, np.zeros_like)
             held |= dict(zip((f"bias_ih_{suffix}", f"bias_hh_{suffix}"), both, strict=True))
-    options = {"nonlinearity": option(op.activation, "tanh")} if op.cell == "simple" else {}
+    options: Any = {"nonlinearity": option(op.activation, "tanh")} if op.cell == "simple" else {}
     module = w.module(
         _CELLS[op.cell],
         Literal(x.shape[2], "in_features"),

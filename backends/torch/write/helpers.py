@@ -13,7 +13,7 @@ from torch import nn
 @torch.fx.wrap
 def check_shape(x: torch.Tensor, shape: tuple[int | None, ...]) -> None:
     """Padding and sizes were worked out for this shape, and may not suit another."""
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return
     sizes = zip(x.shape, shape, strict=False)
     if x.ndim != len(shape) or any(n is not None and size != n for size, n in sizes):
@@ -62,11 +62,13 @@ def recur(
     x: torch.Tensor,
     weights: list[torch.Tensor],
     states: list[torch.Tensor],
-    activations: tuple[str | None, str | None],
+    activations: tuple[str, str],
     reverse: bool = False,
 ) -> tuple[torch.Tensor, ...]:
     """A recurrent layer that PyTorch's cannot express: the sequence and last states."""
-    activation, gate = (getattr(F, f) if f else torch.clone for f in activations)
+    functions: dict[str, Any] = {**vars(F), "identity": torch.clone}
+    functions["hard_sigmoid_keras2"] = lambda t: F.hardsigmoid(1.2 * t)
+    activation, gate = (functions[name] for name in activations)
     on_input, on_state, *biases = weights
     bias = biases[0] if biases else on_input.new_zeros(len(on_input))
     bias, state_bias = bias if bias.ndim == 2 else (bias, None)

@@ -133,16 +133,18 @@ def _adaptive_pool(w: TorchWriter, op: ops.AdaptivePool, x: Value) -> Any:
 @TorchWriter.writes(ops.Resize)
 def _resize(w: TorchWriter, op: ops.Resize, x: Value) -> Any:
     modes = {"nearest": "nearest", "nearest_exact": "nearest-exact", "linear": _LINEAR[x.rank - 2]}
-    modes |= {"keras_cubic": "bicubic"} if op.antialias else {}
+    # Keras rounds its cubic's offsets to 1/1024, which changes nothing at these factors.
+    doubles = op.method == "keras_cubic" and set(op.scale or [0]) <= {2, 4, 8}
+    antialias = op.antialias or doubles
+    modes |= {"keras_cubic": "bicubic"} if antialias else {}
     y = w.tensor(x)
     if op.method in modes:
         follows = not is_fixed(op.size or ())
         size = Group("()", map(w.size, op.size or ())) if follows else op.size
         target: Any = {"scale_factor": compact(op.scale)} if op.scale else {"size": size}
         mode = option(modes[op.method], "nearest")
-        if op.antialias or follows:
-            antialias = option(op.antialias, False)
-            return Call("F.interpolate", y, **target, mode=mode, antialias=antialias)
+        if antialias or follows:
+            return Call("F.interpolate", y, **target, mode=mode, antialias=option(antialias, False))
         return Call(w.module("Upsample", **target, mode=mode), y)
     letters = "nc" + "dhw"[5 - x.rank :]
     for axis, matrix in sampling.tables(op, x, w.y):

@@ -47,7 +47,7 @@ class TorchWriter(Writer):
                 call = Call("torch.tensor", Literal(listed(weight.read()), "values"), dtype=dtype)
             else:
                 sizes = [Literal(size, "size") for size in weight.shape]
-                call = Call("torch.zeros", *sizes or [()], dtype=dtype)
+                call = Call("torch.zeros", *sizes or [Literal(())], dtype=dtype)
             call = Call("nn.Parameter" if weight.trainable else "nn.Buffer", call)
             name = re.split("[./]", weight.name)[-1] or "constant"
             return Member(call, name, {"": weight}, auxiliary=True)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 
-import ml_dtypes
 import numpy as np
 
 from convtwin.layouts.graph import ops, shapes
@@ -69,4 +68,5 @@ def jittered(array: np.ndarray, seed: int = 0) -> np.ndarray:
     if "float" not in array.dtype.name:
         return array
     steps = np.random.default_rng(seed).integers(-2, 3, array.shape, np.int8)
-    return np.asarray(array * (1 + steps * ml_dtypes.finfo(array.dtype).eps), array.dtype)
+    step = np.spacing(np.ones((), array.dtype))
+    return np.asarray(array * (1 + steps * step), array.dtype)
