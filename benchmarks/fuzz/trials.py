@@ -37,6 +37,10 @@ class _Replay(nn.Module):
         return self.program(*inputs)
 
 
+def _unpacked(items: list[Any]) -> Any:
+    return items if items[1:] else items[0]
+
+
 def _torch_model(draw: Random, example: Arrays, dynamic: bool) -> nn.Module:
     dialect, tensors = TorchDialect(draw), list(map(torch.from_numpy, example))
     with torch.no_grad():
@@ -49,7 +53,9 @@ def _keras_model(draw: Random, example: Arrays, dynamic: bool) -> Any:
     program = Program(KerasDialect(draw), inputs, ANY_SIZE if dynamic else ONE_SIZE)
     if dynamic:
         inputs = [keras.Input((*[None] * (x.ndim - 2), x.shape[-1])) for x in example]
-    return keras_side.randomise(keras.Model(inputs, program(*inputs)), example)
+    return keras_side.randomise(
+        keras.Model(_unpacked(inputs), program(*inputs)), _unpacked(example)
+    )
 
 
 def _run(model: Any, inputs: Arrays) -> Arrays:
@@ -57,7 +63,7 @@ def _run(model: Any, inputs: Arrays) -> Arrays:
         with torch.no_grad():
             outputs = model(*(torch.from_numpy(x.copy()) for x in inputs))
     else:
-        outputs = model(inputs if inputs[1:] else inputs[0])
+        outputs = model(_unpacked(inputs))
     return list(map(np.asarray, keras.tree.flatten(outputs)))
 
 
@@ -101,12 +107,11 @@ class Trial:
         return list(self.random.standard_normal((self.count, batch, *shape), "float32"))
 
     def port(self) -> Any:
-        if self.to_keras:
-            names = [f"x_{i}" for i in range(self.count)] if self.count > 1 else ["x"]
-        else:
-            names = [x.name for x in self.source.inputs]
+        names = [f"x_{i}" for i in range(self.count)] if self.count > 1 else ["x"]
         if self.states_layouts:
-            names += [f"output_{i}" for i, y in enumerate(self.expected[0])]
+            count = len(self.expected[0])
+            is_listed = self.to_keras or count > 1  # Keras unpacks a list of one
+            names += [f"output_{i}" for i in range(count)] if is_listed else ["output"]
         verb: Any = convtwin.to_keras if self.to_keras else convtwin.to_torch
         axes = dict.fromkeys(names, self.channels[0])
         return verb(self.source, tuple(self._inputs(1)), dynamic=self.dynamic, channel_axes=axes)

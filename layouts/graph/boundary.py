@@ -112,6 +112,11 @@ def _links(node: Node, position: int) -> Links:
         case ops.Reshape():
             groups = shapes.reshape_groups(x.shape, y.shape)
             return {a[0]: b[0] for a, b in groups if len(a) == len(b) == 1}
+        # Between a global pool and the gate that it gives, nothing tells of the map's axes.
+        case ops.Reduce() if op.axes[1:]:
+            return {}
+        case ops.Elementwise() | ops.Expand() if x.shape.count(1) > y.shape.count(1) + 1:
+            return {}
         case ops.Reduce(keepdims=False):
             kept = [axis for axis in range(x.rank) if axis not in op.axes]
             return {before: after for after, before in enumerate(kept)}

@@ -94,6 +94,7 @@ class Weight(Value):
     trainable: bool = False
     live: bool = False
     parts: tuple["Weight", ...] = ()  # what it was made of, unless it is the model's own variable
+    variable: Any = None  # the framework's own object
 
     @property
     def is_constant(self) -> bool:

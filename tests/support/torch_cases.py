@@ -539,6 +539,16 @@ SEQUENCES = {
         CUBE,
         transposes=None,
     ),
+    "transformer": Case(
+        Net(
+            lambda m, x: m.model(
+                x, x[:, :3], src_key_padding_mask=(x[..., 0] > 1) & (torch.arange(5) > 0)
+            ),
+            model=nn.Transformer(8, 2, 1, 1, 8, batch_first=True),
+        ),
+        TOKENS,
+        transposes=None,
+    ),
     "lstm": _rnn(nn.LSTM(8, 3, 2, batch_first=True, bidirectional=True, dropout=0.1)),
     "gru": _rnn(nn.GRU(8, 3, batch_first=True, bidirectional=True)),
     "simple_rnn": _rnn(nn.RNN(8, 3, nonlinearity="relu", bias=False, batch_first=True)),
@@ -586,7 +596,20 @@ def _filled(x):
     return y
 
 
+def _channel_attention(m, x):
+    gate = m.conv(x.mean((2, 3), keepdim=True).squeeze(-1).mT).mT.unsqueeze(-1)
+    return x * gate.sigmoid().expand_as(x)
+
+
+def _shifted(x):
+    y = torch.zeros_like(x)
+    y[:, :1, :-1], y[:, 1:2, 1:], y[:, 2:] = x[:, :1, 1:], x[:, 1:2, :-1], x[:, 2:]
+    return y.index_fill(3, torch.tensor([1]), 2.0)
+
+
 FORMS = {
+    "channel_attention": Case(Net(_channel_attention, conv=nn.Conv1d(1, 1, 3, padding=1)), CUBE),
+    "shifted_channels": Case(_shifted, MAP),
     "autograd_function": Case(after_conv(lambda m, x: _Swish.apply(x)), MAP),
     "no_grad": Case(after_conv(_partly_without_gradient), MAP),
     "checkpoint": Case(after_conv(lambda m, x: checkpoint(m.conv, x, use_reentrant=False)), MAP),
@@ -719,6 +742,11 @@ DYNAMIC = {
             lambda m, x: (x.flatten(2) @ (x.flatten(2).mT @ x.flatten(2)).softmax(1)).view_as(x)
         ),
         transposes=None,
+    ),
+    "dynamic_positions": Case(
+        Net(lambda m, x: x + m.table[:, : x.shape[1]], table=noise(1, 200, 8)),
+        TOKENS,
+        other_sizes=((9, 8),),
     ),
     "dynamic_sequence": Case(
         Net(

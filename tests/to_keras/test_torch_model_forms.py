@@ -109,6 +109,11 @@ def test_weights_keep_their_dtype(dtype, tolerance):
     assert_close(actual, module(x).double().detach(), tolerance)
 
 
+def test_a_pool_that_tensorflow_lacks_in_float16():
+    module, x = nn.MaxPool3d(2), noise(2, 3, 4, 4, 4).half()
+    assert_close(convtwin.to_keras(module, x)(last(x)), last(module(x)))
+
+
 def test_layers_keep_their_names_and_training_options():
     module = nn.Sequential()
     module.stem, module.norm = conv(), nn.BatchNorm2d(4, eps=0.01, momentum=0.25)

@@ -48,7 +48,7 @@ def _operations_in(flat: Block) -> set[str]:
     """The `keras.ops` that the source may call, without their underscores."""
     code = "\n".join({form.template for line in flat.body for form in line.find(Form)})
     for name, source in reversed(assembly.helpers_of(helpers).items()):
-        code += source if re.search(rf"\b{name}\b", code) else ""
+        code += f"\n{source}" if re.search(rf"\b{name}\b", code) else ""
     called = {name.replace("_", "") for name in re.findall(r"ops\.(?:image\.)?(\w+)", code)}
     return called | {name for name, spelling in _WRITTEN_AS.items() if spelling in code}
 

@@ -171,8 +171,12 @@ def _pooling(w: KerasWriter, op: ops.Pool, x: Expression, padding: str, role: An
     kind = f"{op.kind.title()}Pooling{len(op.kernel)}D"
     strides = option(None if op.stride == op.kernel else compact(op.stride), None)
     size = Literal(compact(op.kernel), "pool_size")
-    layer = w.layer(kind, size, strides=strides, padding=option(padding, "valid"), role=role)
-    return Call(layer, x)
+    options: dict[str, Any] = {"strides": strides, "padding": option(padding, "valid")}
+    if len(op.kernel) < 3 or w.y.dtype != "float16":
+        return Call(w.layer(kind, size, **options, role=role), x)
+    # TensorFlow has no such kernel for the CPU.
+    layer = w.layer(kind, size, **options, role=role, dtype="float32")
+    return Call("ops.cast", w.step(Call(layer, x)), w.y.dtype)
 
 
 @KerasWriter.writes(ops.Pool)

@@ -65,7 +65,7 @@ class KerasWriter(Writer):
         if held:
             kwargs.setdefault("trainable", option(any(w.trainable for w in held.values()), True))
         if (dtype := self.y.dtype) != "float32" and self.y.is_float:
-            kwargs["dtype"] = dtype
+            kwargs.setdefault("dtype", dtype)
         label = role or re.sub(r"_?\d_?d$", "", snake_case(kind.replace("ReLU", "Relu")))
 
         def make() -> Member:

@@ -66,8 +66,8 @@ class Memory:
     ) -> None:
         self._views[tensor] = _View(parent, take)
 
-    def before_write(self, tensor: torch.Tensor) -> None:
-        """Track what the tensor is a view of, while it still holds the old numbers."""
+    def track(self, tensor: torch.Tensor) -> None:
+        """Track what the tensor is a view of. Before a write, that still has the old numbers."""
         root = self.root(tensor)
         self._values[root] = self.value(root)
 
@@ -96,4 +96,5 @@ def _weight(name: str, tensor: torch.Tensor) -> Weight:
         write=write,
         name=name,
         trainable=tensor.requires_grad,
+        variable=tensor,
     )

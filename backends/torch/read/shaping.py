@@ -128,6 +128,11 @@ def _setitem(b: Context, x: Value, key: Any, value: Operand) -> Value:
     return indexing.write_through(b, x, view, b.expand(part, view.shape))
 
 
+@reads("index_fill index_copy")
+def _write_along(b: Context, x: Value, dim: int, index: Value, value: Operand) -> Value:
+    return _setitem(b, x, (*[slice(None)] * (dim % x.rank), index), value)
+
+
 @reads(Tensor.copy_, Tensor.fill_, Tensor.zero_)
 def _overwrite(b: Context, x: Value, source: Operand = 0, non_blocking: bool = False) -> Value:
     return b.expand(b.cast(source, x.dtype), x.shape)

@@ -33,7 +33,7 @@ class TorchSource:
                 "a PyTorch module does not state its input shape."
             )
         state = list(itertools.chain(self.module.parameters(), self.module.buffers()))
-        self._device = state[0].device if state else torch.device("cpu")
+        self.device = state[0].device if state else torch.device("cpu")
         self._arguments = example
         self._tree, arrays = trees.numbered(example, lambda leaf: isinstance(leaf, np.ndarray))
         self._paths = list(arrays)
@@ -44,13 +44,13 @@ class TorchSource:
     def trace(self, inputs: Sequence[np.ndarray], keep_tensors: bool = False) -> Trace:
         with at_inference(self.module):
             tracer = Tracer(self.module, keep_tensors)
-            tensors = [to_tensor(array).to(self._device) for array in inputs]
+            tensors = [to_tensor(array).to(self.device) for array in inputs]
             values = [Value(array.shape, array.dtype.name) for array in inputs]
             for tensor, value in zip(tensors, values, strict=True):
                 tracer.hold(tensor, value)
             try:
                 with scopes.following(self.module, tracer), tracer:
-                    result = self._call_model(dict(zip(self._paths, tensors, strict=True)))
+                    result = self.call(tensors)
             except Exception as error:
                 shapes = ", ".join(f"{array.dtype} {array.shape}" for array in inputs)
                 raise ExampleError(
@@ -70,6 +70,10 @@ class TorchSource:
                 lambda tensor: (tracer.memory.value(tensor), to_numpy(tensor)),
                 channels_last=False,
             )
+
+    def call(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """The module's result, with these in the place of the example's tensors."""
+        return self._call_model(dict(zip(self._paths, tensors, strict=True)))
 
     def _call_model(self, tensors: dict[trees.Path, torch.Tensor]) -> Any:
         given = trees.map_paths(tensors.get, self._arguments)

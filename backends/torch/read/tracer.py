@@ -106,12 +106,14 @@ class Tracer(TorchFunctionMode):
             map(self.memory.is_tracked, tensors_in((args, kwargs)))
         ):
             result = func(*args, **kwargs)
-            self._note_views(func, args, kwargs, result)
-            return result
+            if not self._is_part_of_a_table(func, args, result):
+                self._note_views(func, args, kwargs, result)
+                return result
+            self.memory.track(args[0])
 
         self.b.site = replace(self.b.site, line=_source_line())
         if target is not None:
-            self.memory.before_write(target)
+            self.memory.track(target)
         arguments = self.values((args, kwargs))
         result = func(*args, **kwargs)
         outputs = tensors_in(result) if target is None else [target]
@@ -120,6 +122,13 @@ class Tracer(TorchFunctionMode):
                 self.b.escapes.append(Problem(self.b.site, _label(func), _ESCAPE))
             return result
         return self._record(func, args, kwargs, arguments, result, target)
+
+    def _is_part_of_a_table(self, func: Any, args: tuple[Any, ...], result: Any) -> bool:
+        """As in `self.positions[:, :length]`, which is no constant if the length is free."""
+        if func is not torch.Tensor.__getitem__ or not self.memory.is_state(args[0]):
+            return False
+        cut = result.ndim == args[0].ndim and result.numel() < args[0].numel()
+        return cut and result.is_floating_point()
 
     def values(self, tree: Any) -> Any:
         def convert(leaf: Any) -> Any:

@@ -35,6 +35,10 @@ def at_inference(root: nn.Module) -> Iterator[None]:
         stack.enter_context(torch.enable_grad())
         for device in ("cpu", "cuda") if devices else ("cpu",):
             stack.enter_context(torch.autocast(device, enabled=False))
+        # Its fast path looks at the values of a mask, and hides the layers within.
+        attention = torch.backends.mha
+        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
         if devices:
             stack.enter_context(_full_precision())
         if "torch._dynamo" in sys.modules:
