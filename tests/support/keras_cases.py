@@ -296,7 +296,7 @@ SEQUENCES = {
         f"both-ways-{mode}": Case(L.Bidirectional(L.GRU(3, return_sequences=True), mode), STEPS)
         for mode in ("concat", "sum", "mul", "ave", None)
     },
-    "beside-a-branch": Case(lambda x: [L.LSTM(3, return_sequences=True)(x), x * x + x], STEPS),
+    "beside-a-branch": Case(lambda x: L.LSTM(4, return_sequences=True)(x) * (x * x + x), STEPS),
     "shared-lstm": Case(twice(L.LSTM(3), ops.negative), STEPS),
     "after-conv": Case(chain(L.Conv1D(3, 2), L.LSTM(2)), STEPS, "in", permutes=1),
     "open-length": Case(L.GRU(3, return_sequences=True), STEPS, other_sizes=((2, 4), (11, 4))),
@@ -372,7 +372,7 @@ CUSTOM = {
     "patches": Case(custom.Patches(), EVEN, permutes=None),
     "latents": Case(custom.Latents(), STEPS, permutes=None),
     "tied": Case(custom.Tied(), ROW, permutes=None),
-    "channel-shuffle": after_conv(chain(custom.ChannelShuffle(), L.Conv2D(2, 1)), permutes=1),
+    "channel-shuffle": after_conv(chain(custom.ChannelShuffle(), L.Conv2D(2, 1))),
     "overrides-call": Case(custom.DoubledConv(3, 3, 2, "same"), EVEN, modules=("Conv2d",)),
     "uses-parents-kernel": Case(custom.GatedDense(3), ROW, permutes=None),
     "overrides-a-part": Case(custom.StandardisedConv(3, 3), MAP, permutes=None),

@@ -48,6 +48,7 @@ class Context(Recorder):
                 write=variable.assign,
                 name=re.sub(r"\bvariable(_\d+)?$", lambda m: attribute or m[0], variable.path),
                 trainable=variable.trainable,
+                variable=variable,
             )
 
         return self.once(id(variable), make)

@@ -77,11 +77,15 @@ class KerasSource:
             return zeros(size)
         return zeros(_TRIAL_SIZES[0])
 
+    def arguments(self, tensors: Sequence[Any]) -> tuple[Any, Any]:
+        """The model's positional and keyword arguments, from a tensor for each input."""
+        return _spread(self.model, trees.map_leaves(tensors.__getitem__, self._tree))
+
     def trace(self, inputs: Sequence[np.ndarray], keep_tensors: bool = False) -> Trace:
         walker = Walker(keep_tensors)
         values = [Value(array.shape, array.dtype.name) for array in inputs]
         held = list(map(walker.hold, values, map(keras.ops.convert_to_tensor, inputs)))
-        args, kwargs = _spread(self.model, trees.map_leaves(held.__getitem__, self._tree))
+        args, kwargs = self.arguments(held)
         try:
             with private.calls_forgotten(self.model), _random_state_kept(), walker.scope:
                 result = walker.call(self.model, args, kwargs, name="")
