@@ -1,15 +1,26 @@
 """The command line. Each command has a file, and imports what is slow only when it runs."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
 
-from convtwin.cli.demo import demo
+from convtwin.cli import compare, convert, demo, endings, inspect, layout, transfer
 
-BAD_INPUT = 2
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command(epilog="Example: convtwin demo --seed 1")(demo)
+app = typer.Typer(
+    cls=endings.Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
+app.command(epilog="Example: convtwin demo --seed 1")(demo.demo)
+app.command(epilog="Example: convtwin convert torchvision:resnet18 -o resnet18.keras")(
+    convert.convert
+)
+app.command(epilog="Example: convtwin transfer model.h5 net.py:Net -o net.pt")(transfer.transfer)
+app.command(
+    cls=compare.WithBareJson, epilog="Example: convtwin compare model.h5 net.py:Net -w net.pt"
+)(compare.compare)
+app.command(epilog="Example: convtwin inspect net.py:Net --input 1x3x32x32")(inspect.inspect)
+app.command(epilog="Example: convtwin layout in.npy out.npy --from NHWC --to NCHW")(layout.layout)
 
 
 def _show_version(wanted: bool) -> None:
@@ -31,13 +42,7 @@ def _options(
 
 
 def main() -> None:
-    """Run the command line. An error that the user can act on prints without a traceback."""
-    try:
-        app(prog_name="convtwin")
-    except Exception as error:
-        from convtwin.layouts.errors import ConvtwinError  # late: layouts loads NumPy
-
-        if not isinstance(error, ConvtwinError):
-            raise
-        typer.echo(f"Error: {error}", err=True)
-        raise SystemExit(BAD_INPUT) from None
+    endings.end_cleanly_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be in any script
+    app(prog_name="convtwin")

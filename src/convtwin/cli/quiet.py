@@ -5,6 +5,7 @@ error. So stderr passes through a filter while it starts. The filter is this fil
 process of its own: if TensorFlow aborts, its last words still reach the screen.
 """
 
+import importlib
 import os
 import re
 import subprocess
@@ -27,11 +28,18 @@ _NOISE = re.compile(
 
 def start_keras_quietly() -> None:
     """Import Keras and let it find its devices. Call this before anything else imports it."""
+    with keras_kept_quiet():
+        importlib.import_module("keras")
+
+
+@contextmanager
+def keras_kept_quiet() -> Iterator[None]:
+    """Around code that may be the first to import Keras, and may not import it at all."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # later notices; warnings and errors stay
     with without_noise():
-        import keras
-
-        keras.ops.zeros(())
+        yield
+        if keras := sys.modules.get("keras"):
+            keras.ops.zeros(())
 
 
 @contextmanager

@@ -1,0 +1,83 @@
+"""`convtwin convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convtwin.cli import options
+from convtwin.cli.quiet import start_keras_quietly
+from convtwin.cli.screen import results_only, say
+
+# Whoever types one of these expects a file, and would not want a folder of that name.
+_OTHER_FORMATS = (
+    ".bin .ckpt .h5 .hdf5 .json .npy .npz .onnx .pb .pkl .pt .pth .py .safetensors .tar .tflite .th"
+    " .zip"
+)
+
+
+def convert(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=options.MODELS)],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            callback=options.expanded,
+            help="A .keras file, or a folder for model.py and its weights.",
+        ),
+    ],
+    inputs: options.Inputs = None,
+    size: options.Size = None,
+    weights: options.Weights = None,
+    keys: options.Keys = None,
+    dynamic: Annotated[
+        bool, typer.Option("--dynamic", help="Make a port that takes any image size.")
+    ] = False,
+    trust: options.Trust = False,
+    untrained: options.Untrained = False,
+    force: options.Force = False,
+) -> None:
+    """Port a model to the other framework, checking every layer."""
+    from convtwin import ConvtwinError
+    from convtwin.capture.frameworks import is_keras
+    from convtwin.cli.subjects import Subjects
+    from convtwin.files import check_output
+    from convtwin.inputs.examples import stated_shapes
+    from convtwin.inputs.shapes import spell
+    from convtwin.porting.verbs import port
+    from convtwin.progress import announce
+    from convtwin.specs.saving import save, save_source
+
+    as_file = output.suffix.lower() == ".keras"
+    if output.suffix.lower() in _OTHER_FORMATS.split():
+        raise ConvtwinError(
+            f"Cannot write {output}: a port is a folder with its source and weights, or in Keras "
+            f"a .keras file. Pass -o {output.with_suffix('')}"
+        )
+    check_output(output, force, folder=not as_file)
+    with results_only():
+        subjects = Subjects([source], weights, keys, trust, [untrained], inputs, size)
+        (model,), example = subjects.open()
+        if is_keras(model) and as_file:
+            raise ConvtwinError(
+                f"Cannot write {output}: {source} is a Keras model, so its port is PyTorch, which "
+                f"needs a folder for source and weights. Pass -o {output.with_suffix('')}"
+            )
+        announce("Porting, and checking each layer...")
+        start_keras_quietly()
+        written = port(model, example, dynamic)
+        check_output(output, force, folder=not as_file)  # again, since that took a while
+        if as_file:
+            save(written.model, output)
+        else:
+            save_source(written, output)
+    if is_keras(model):
+        say(f"Ported {source} to PyTorch, with channels first. Every layer agrees.")
+    else:
+        shapes = " and ".join(map(spell, stated_shapes(written.model)))
+        say(f"Ported {source} to Keras, for inputs of {shapes}. Every layer agrees.")
+    if as_file:
+        say(f"Wrote {output}. Open it with keras.saving.load_model.")
+    else:
+        say(f"Wrote {output / 'model.py'} and its weights. Its load() returns the model.")

@@ -1,0 +1,49 @@
+"""What reaches the terminal: names as plain text, and Python's keywords as flags."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import typer
+
+_FLAGS = {
+    r"\b(dynamic|partial|trust)=True": r"--\1",
+    r"\bkey=(?=['\"])": "--key ",
+    r"Leave out key": "Leave out --key",
+    r"Build the model in (\w+), and pass it: convtwin\.load\(path, into=model\)": (
+        r"Name the \1 model, and give this file as its weights: net.py:Net --weights FILE"
+    ),
+    r"report\.show\(everything=True\)": "--all",
+    r"\bconvtwin\.(transfer|compare)\b": r"convtwin \1",
+}
+
+
+def in_flags(text: str) -> str:
+    for keyword, flag in _FLAGS.items():
+        text = re.sub(keyword, flag, text)
+    return text
+
+
+def say(text: str, *, err: bool = False) -> None:
+    from convtwin.layouts.errors import printable  # late: layouts loads NumPy
+
+    typer.echo("\n".join(map(printable, text.split("\n"))), err=err)
+
+
+def show(renderable: Any) -> None:
+    from rich.console import Console
+
+    console = Console()
+    with console.capture() as captured:
+        console.print(renderable)
+    lines = (line.rstrip(" ") for line in in_flags(captured.get()).split("\n"))
+    typer.echo("\n".join(lines), nl=False, color=True)
+
+
+@contextmanager
+def results_only() -> Iterator[None]:
+    """Whatever a model or a library prints meanwhile goes to stderr."""
+    with redirect_stdout(sys.stderr):
+        yield

@@ -1,0 +1,1 @@
+"""Example inputs, from a typed shape, an array file or an image."""

@@ -1,0 +1,51 @@
+"""What one `--input` holds, read before any framework is loaded."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from convtwin.array_files import read_header, reading
+from convtwin.inputs.images import open_image
+from convtwin.inputs.shapes import parse_shape
+from convtwin.layouts.errors import ExampleError
+
+_DTYPES = ("float32", "int64", "int32", "uint8", "bool")
+
+
+@dataclass(frozen=True)
+class Given:
+    text: str
+    data: np.ndarray | Image.Image
+    is_shape: bool = False
+    has_batch: bool = False  # for certain
+
+
+def read_input(text: str) -> Given:
+    path = Path(os.path.expanduser(text))
+    sizes, _, dtype = text.rpartition(":") if text.endswith(_DTYPES) else (text, "", "float32")
+    if shape := parse_shape(sizes):
+        if dtype.strip() not in _DTYPES:
+            raise ExampleError(f"The type in {text} must be one of {', '.join(_DTYPES)}.")
+        return Given(text, np.zeros([n or 1 for n in shape], dtype.strip()), True, not shape[0])
+    if not os.path.isfile(path):
+        raise ExampleError(
+            f"The input {text} is neither a file nor a shape such as 1x3x224x224. "
+            "Give a shape, an .npy file or an image."
+        )
+    if path.suffix.lower() == ".npz":
+        raise ExampleError(f"{text} is an archive of arrays. Save the input alone, with np.save.")
+    return Given(text, _read_array(path) if path.suffix.lower() == ".npy" else open_image(path))
+
+
+def _read_array(path: Path) -> np.ndarray:
+    """Mapped, since it may be a whole data set of which a few samples will be used."""
+    with reading(path), path.open("rb") as file:
+        shape, _, dtype = read_header(file, path.stat().st_size)
+        if dtype.hasobject:
+            raise ValueError("it holds pickled Python objects, which could run code")
+        if dtype.kind not in "biuf" or not shape or 0 in shape:
+            raise ValueError(f"an input needs real numbers, and it holds {dtype} of shape {shape}")
+        return np.load(path, mmap_mode="r")

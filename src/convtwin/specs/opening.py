@@ -1,0 +1,84 @@
+"""From a spec to a model that holds its weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convtwin.capture.frameworks import is_keras
+from convtwin.layouts.errors import ConvtwinError, ExampleError
+from convtwin.loading import has_weights, load
+from convtwin.specs import code, zoos
+from convtwin.specs.freshness import is_untrained
+from convtwin.specs.syntax import Code, File, Spec, Zoo
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: Spec
+    weights: Path | None = None
+    key: str | None = None
+    trust: bool = False
+    untrained: bool = False  # random weights will do
+
+
+@dataclass(frozen=True)
+class Opened:
+    model: Any
+    size: zoos.Size | None = None  # of the input that a zoo model was made for
+
+
+def brings_weights(spec: Spec) -> bool:
+    """Whether the spec is a file that holds weights. Raises for a file of no known format."""
+    return isinstance(spec, File) and has_weights(spec.path)
+
+
+def open_model(request: Request) -> Opened:
+    """The model, without `request.weights`: some models need an input before they take any."""
+    spec = request.spec
+    must_be_trained = not (request.weights or request.untrained)
+    if isinstance(spec, Zoo):
+        return Opened(*zoos.build(spec, pretrained=must_be_trained))
+    if isinstance(spec, File):
+        if must_be_trained and not brings_weights(spec):
+            raise _untrained(spec)
+        return Opened(load(spec.path, trust=request.trust))
+    assert isinstance(spec, Code)
+    build = code.builder(spec)
+    model = build()
+    if must_be_trained and is_untrained(model, build):
+        raise _untrained(spec)
+    return Opened(model)
+
+
+def first_call(model: Any, spec: Spec, inputs: list[np.ndarray]) -> None:
+    """Let a model that makes its weights at its first call do so."""
+    try:
+        if not is_keras(model):
+            import torch
+
+            with torch.no_grad():
+                model.eval()(*map(torch.tensor, inputs))
+        else:
+            model(inputs if inputs[1:] else inputs[0])
+    except Exception as error:
+        shapes = " and ".join(str(array.shape) for array in inputs)
+        raise ExampleError(
+            f"{spec.text} does not run on an input of {shapes}: {code.describe(error)}"
+        ) from error
+
+
+def complete(model: Any, request: Request) -> None:
+    """Give the model the requested weights, and make it ready for inference."""
+    if request.weights:
+        load(request.weights, model, key=request.key, trust=request.trust)
+    if not is_keras(model):
+        model.eval()
+
+
+def _untrained(spec: Spec) -> ConvtwinError:
+    return ConvtwinError(
+        f"{spec.text} has no trained weights. Pass --weights FILE, "
+        "or --untrained to take the model just as it is built."
+    )
