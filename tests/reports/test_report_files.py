@@ -14,6 +14,7 @@ def test_json_is_strict_and_tells_infinite_from_missing():
     assert (data["format_version"], data["ok"], data["error"]) == (1, False, "Infinity")
     assert [row["error"] for row in data["layers"]] == ["Infinity", 0.5, 2, "Infinity", 0, None]
     assert data["findings"][0]["cause"] == "padding"
+    assert data["findings"][0]["lesson"] == "same-padding"
 
 
 def test_a_folded_entry_names_every_layer():

@@ -51,6 +51,24 @@ def test_unrelated_weights_are_one_entry(render):
     assert "50 layers hold other weights" in text
 
 
+@pytest.mark.parametrize("render", [str, printed, lambda r: r.to_html()])
+def test_each_finding_points_to_its_lesson(render):
+    text = render(report(findings=[finding(0), finding(1, Cause.POOL_DIVISOR)]))
+    assert text.count("convtwin learn same-padding") == 1
+    assert text.count("convtwin learn pooling-edges") == 1
+
+
+@pytest.mark.parametrize("render", [printed, lambda r: r.to_html()])
+def test_a_comparison_in_training_has_a_table_of_its_own(render):
+    rows = [Layer(f"w{n}", f"k{n}", "gradient", (4,), 1e-7, None) for n in range(5)]
+    rows.append(Layer("mean", "moving_mean", "statistic", (4,), 0.25, None, ok=False))
+    table = render(report(training=rows)).split("In training")[1]
+    assert "5 tensors" in table and "in agreement" in table and "2.5e-01" in table
+    assert "Same input" not in table
+    assert "In training" not in render(report())
+    assert report(training=rows).to_dict()["training"][-1]["error"] == 0.25
+
+
 def test_a_nan_is_not_folded_with_unrelated_weights():
     findings = [finding(n, Cause.WEIGHTS_DIFFER) for n in range(5)]
     findings.append(finding(5, Cause.WEIGHTS_DIFFER, values=("NaN", ""), detail="NaN starts here."))

@@ -18,6 +18,7 @@ def to_dict(report: Report) -> dict[str, Any]:
         "error": _error(report.error),
         "findings": list(map(_entry, outline.entries(report))),
         "layers": list(map(_layer, report.layers)),
+        "training": list(map(_layer, report.training)),
         "notes": list(report.notes),
         "left": list(map(list, report.left)),
     }
@@ -32,6 +33,7 @@ def _entry(entry: outline.Entry) -> dict[str, Any]:
         "values": list(finding.values),
         "detail": finding.detail,
         "fix": finding.fix,
+        "lesson": finding.lesson,
         "folded": list(map(_place, entry.folded)),
     }
 

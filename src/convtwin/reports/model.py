@@ -38,6 +38,36 @@ class Cause(StrEnum):
     TRAINING_MODE = "training-mode"
     WEIGHTS_DIFFER = "weights-differ"
     STRUCTURE = "structure"
+    NORM_MOMENTUM = "norm-momentum"
+    DROPOUT = "dropout"
+    TRAINABLE = "trainable"
+
+
+# Lessons by name only, since they import reports.
+_LESSONS = {
+    Cause.FLATTEN_ORDER: "flatten-order",
+    Cause.KERNEL_AXES: "kernel-axes",
+    Cause.KERNEL_FLIPPED: "convolution",
+    Cause.CHANNEL_ORDER: "input-pixels",
+    Cause.INPUT_SCALE: "input-pixels",
+    Cause.PADDING: "same-padding",
+    Cause.STRIDE: "stride-padding",
+    Cause.POOL_PAD_VALUE: "pooling-edges",
+    Cause.POOL_DIVISOR: "pooling-edges",
+    Cause.NORM_EPSILON: "batch-norm",
+    Cause.MISSING_BIAS: "wiring",
+    Cause.ACTIVATION: "activations",
+    Cause.EXTRA_SOFTMAX: "activations",
+    Cause.WRONG_AXIS: "activations",
+    Cause.RESIZE: "resize-shuffle",
+    Cause.SHUFFLE_ORDER: "resize-shuffle",
+    Cause.CONCAT_ORDER: "wiring",
+    Cause.GATE_ORDER: "wiring",
+    Cause.TRAINING_MODE: "training-mode",
+    Cause.WEIGHTS_DIFFER: "wiring",
+    Cause.STRUCTURE: "wiring",
+}
+_LESSON_ON_TRAINING = "training-mode"
 
 
 @dataclass(frozen=True)
@@ -55,10 +85,19 @@ class Finding:
     # One channel of each side's result on identical input, as a 2-D array of at most 128 x 128.
     maps: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False, compare=False)
 
+    @property
+    def lesson(self) -> str:
+        """The name of the lesson that shows this fault happen."""
+        return _LESSONS.get(self.cause, _LESSON_ON_TRAINING)
+
+    @property
+    def lesson_command(self) -> str:
+        return f"convtwin learn {self.lesson}"
+
     def __str__(self) -> str:
         head = f"{self.sites[0]} and {self.sites[1]} differ: {self.cause}"
         lines = (printable(line) for line in (self.detail, *self.fix.split("\n")) if line)
-        return "\n  ".join([printable(head), *lines])
+        return "\n  ".join([printable(head), *lines, f"Lesson: {self.lesson_command}"])
 
 
 @dataclass(frozen=True)
@@ -89,6 +128,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     error: float | None = None  # the largest over the outputs
     left: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))  # by a transfer
+    # With `training=True`: each output, gradient and statistic, with its `error` alone.
+    training: list[Layer] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:

@@ -71,25 +71,33 @@ def rows(report: Report) -> list[Layer | Fold]:
     """The first layers that differ, and a fold for each run of others."""
     folded = [finding for entry in entries(report) for finding in entry.folded[1:]]
     repeats = {(finding.a, finding.b) for finding in folded}
+    return _folded(report.layers, repeats, "layer")
+
+
+def training_rows(report: Report) -> list[Layer | Fold]:
+    """The same for the comparison in training, where a row with an `error` has been checked."""
+    checked = [replace(row, same_input_error=row.error) for row in report.training]
+    return _folded(checked, set(), "tensor")
+
+
+def _folded(every: Sequence[Layer], repeats: set[tuple[str, str]], noun: str) -> list[Layer | Fold]:
     differing = [
         number
-        for number, layer in enumerate(report.layers)
+        for number, layer in enumerate(every)
         if not layer.ok and (layer.a, layer.b) not in repeats
     ]
     shown = set(differing[:_DIFFERING_ROWS])
     found: list[Layer | Fold] = []
-    for is_shown, run in groupby(enumerate(report.layers), lambda item: item[0] in shown):
+    for is_shown, run in groupby(enumerate(every), lambda item: item[0] in shown):
         layers = [layer for _, layer in run]
-        found += layers if is_shown else [_fold(layers)]
+        found += layers if is_shown else [_fold(layers, noun)]
     return found
 
 
-def _fold(layers: Sequence[Layer]) -> Fold:
+def _fold(layers: Sequence[Layer], noun: str) -> Fold:
     states = Counter(map(_state, layers))
     each = ", ".join(f"{number:,} {name}" for name, number in states.items())
-    return Fold(
-        counted(len(layers), "layer"), f"({each})" if len(states) > 1 else _state(layers[0])
-    )
+    return Fold(counted(len(layers), noun), f"({each})" if len(states) > 1 else _state(layers[0]))
 
 
 def _state(layer: Layer) -> str:

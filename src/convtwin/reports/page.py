@@ -14,7 +14,8 @@ from convtwin.reports.pictures import pictures
 
 def page(report: Report) -> str:
     a, b = report.frameworks
-    return _template().render(
+    template = templates().get_template("page.html")
+    return template.render(
         report=report,
         labels=(a, b) if a != b else ("First model", "Second model"),
         outline=outline,
@@ -33,9 +34,11 @@ def framed(report: Report) -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("convtwin.reports", "templates"),
+def templates(*packages: str) -> jinja2.Environment:
+    """The templates of these packages and of reports, with every value escaped."""
+    loaders = [jinja2.PackageLoader(package) for package in (*packages, "convtwin.reports")]
+    return jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -43,4 +46,3 @@ def _template() -> jinja2.Template:
         # Markup, as from a macro, has been through here already.
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    return environment.get_template("page.html")

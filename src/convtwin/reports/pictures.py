@@ -46,14 +46,24 @@ def _finite(array: np.ndarray) -> np.ndarray:
 
 
 def _picture(array: np.ndarray, colours: Colours, low: float, high: float) -> Picture:
-    finite = np.isfinite(array)
+    image = heat_map(array, colours, low, high)
+    not_finite = int((~np.isfinite(array)).sum())
+    return Picture(data_uri(image), (image.height, image.width), colours, low, high, not_finite)
+
+
+def heat_map(array: np.ndarray, colours: Colours, low: float, high: float) -> Image.Image:
+    """A pixel for each cell. Values beyond the scale take the colour of its end."""
     fraction = (array - low) / (high - low) if high > low else np.full(array.shape, 0.5)
-    image = Image.fromarray(np.where(finite, fraction * (_LEVELS - 1), _LEVELS).round().astype("B"))
+    levels = np.where(np.isfinite(array), fraction.clip(0, 1) * (_LEVELS - 1), _LEVELS)
+    image = Image.fromarray(levels.round().astype("B"))
     image.putpalette(_palette(colours))
+    return image
+
+
+def data_uri(image: Image.Image) -> str:
     file = io.BytesIO()
     image.save(file, "PNG")
-    uri = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return Picture(uri, (image.height, image.width), colours, low, high, int((~finite).sum()))
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _palette(colours: Colours) -> bytes:

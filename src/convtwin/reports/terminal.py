@@ -35,6 +35,10 @@ def _parts(report: Report, everything: bool) -> Iterator[RenderableType]:
     if report.layers:
         yield Text()
         yield layer_table(report.layers if everything else outline.rows(report), report.frameworks)
+    if report.training:
+        yield Text("\nIn training", "bold")
+        rows = report.training if everything else outline.training_rows(report)
+        yield layer_table(rows, report.frameworks, ["Error"])
     for note in report.notes:
         yield Text.assemble(("Note: ", "yellow"), printable(note))
 
@@ -46,20 +50,25 @@ def _finding(finding: Finding) -> Iterator[RenderableType]:
         yield _indented(Text(printable(finding.detail)))
     for line in filter(None, finding.fix.split("\n")):
         yield _indented(Text(printable(line), "cyan"))
+    yield _indented(Text(f"Lesson: {finding.lesson_command}", "dim"))
 
 
 def _indented(text: Text) -> Padding:
     return Padding(text, (0, 0, 0, 2), expand=False)
 
 
-def layer_table(rows: Sequence[Layer | Fold], frameworks: tuple[str, str]) -> Group:
+def layer_table(
+    rows: Sequence[Layer | Fold],
+    frameworks: tuple[str, str],
+    headings: Sequence[str] = ("Accumulated", "Same input"),
+) -> Group:
+    """With one heading, only the first of the two errors has a column."""
     if len(rows) == 1 and isinstance(rows[0], Fold):
         return Group(Text(f"{rows[0].amount} {rows[0].states}.", "dim"))
     table = Table(
         *(Column(Text(printable(name)), overflow="fold") for name in frameworks),
         Column("Kind", overflow="fold"),
-        Column("Accumulated", justify="right", no_wrap=True),
-        Column("Same input", justify="right", no_wrap=True),
+        *(Column(heading, justify="right", no_wrap=True) for heading in headings),
         box=box.SIMPLE_HEAD,
         show_edge=False,
         pad_edge=False,
@@ -69,6 +78,6 @@ def layer_table(rows: Sequence[Layer | Fold], frameworks: tuple[str, str]) -> Gr
             table.add_row(f"... {row.amount}", row.states, style="dim")
             continue
         names = (Text(printable(name)) for name in (row.a, row.b, row.kind))
-        errors = map(outline.figure, (row.error, row.same_input_error))
+        errors = map(outline.figure, (row.error, row.same_input_error)[: len(headings)])
         table.add_row(*names, *errors, style=None if row.ok else "red")
     return Group(table, Text(outline.SCALE, "dim"))
