@@ -115,7 +115,8 @@ def literal(value: Any) -> str:
         case Symbol() | None | bool() | int():
             return str(value)
         case float():
-            return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
+            text = repr(float(value)).replace("e+", "e")
+            return text if math.isfinite(value) else f'float("{text}")'
         case str():
             text = repr(str(value))  # it escapes whatever is not printable
             return text if '"' in value else f'"{text[1:-1]}"'

@@ -45,7 +45,7 @@ def _hints(block: Block) -> dict[Variable, str]:
         found = [
             member.name
             for member in statement.find(Member)[:1]
-            if member.weights or isinstance(member.constructor, Block)
+            if (member.weights and not member.auxiliary) or isinstance(member.constructor, Block)
         ]
         found += [hints[v] for v in statement.find(Variable) if v in hints]
         for target in statement.targets:

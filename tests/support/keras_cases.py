@@ -372,7 +372,7 @@ CUSTOM = {
     "patches": Case(custom.Patches(), EVEN, permutes=None),
     "latents": Case(custom.Latents(), STEPS, permutes=None),
     "tied": Case(custom.Tied(), ROW, permutes=None),
-    "channel-shuffle": after_conv(chain(custom.ChannelShuffle(), L.Conv2D(2, 1))),
+    "channel-shuffle": after_conv(chain(custom.ChannelShuffle(), L.Conv2D(2, 1)), permutes=None),
     "overrides-call": Case(custom.DoubledConv(3, 3, 2, "same"), EVEN, modules=("Conv2d",)),
     "uses-parents-kernel": Case(custom.GatedDense(3), ROW, permutes=None),
     "overrides-a-part": Case(custom.StandardisedConv(3, 3), MAP, permutes=None),

@@ -58,6 +58,8 @@ def _elementwise(w: TorchWriter, op: ops.Elementwise, *operands: Value) -> Any:
     parameters = list(map(Literal, op.parameters, ops.FUNCTIONS[name]))
     if name == "prelu":
         return _prelu(w, *operands)
+    if name == "not_equal" and operands[0] is operands[1]:
+        return Call("torch.isnan", w.tensor(x))
     if name in _ACTIVATIONS and w.is_alone:
         return Call(w.module(_ACTIVATIONS[name], *parameters), w.tensor(x))
     given = [w.operand(value) for value in operands]

@@ -141,6 +141,8 @@ def _new_namer() -> blocks.Namer:
 
 def _title(block: Block) -> str:
     frame = block.frame
+    if not frame.path and re.fullmatch(r"(functional|sequential)(_\d+)?", frame.kind):
+        return "Model"  # Keras's number depends on what else the process has built
     is_anonymous = frame.kind in ("Sequential", "Functional") and frame.path
     kind = names.camel_case(re.sub(r"[_\d]+$", "", frame.path[-1]) if is_anonymous else frame.kind)
     return kind if kind[:1].isalpha() else f"Model{kind}"
