@@ -9,18 +9,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from convtwin import layouts, reference, testing
     from convtwin.backends.rewrites import register
+    from convtwin.backends.training import OptimizerError
     from convtwin.diagnosis.verbs import compare
     from convtwin.layouts.errors import ConvtwinError, ExampleError, MismatchError, UnsupportedError
+    from convtwin.loading import LoadError, load
     from convtwin.porting.verbs import to_keras, to_torch, write_source
     from convtwin.reports.model import Cause, Finding, Report
+    from convtwin.transferring.optimizers import transfer_optimizer
     from convtwin.transferring.verbs import AmbiguousPairingError, transfer
 
 _HOMES = {
     "backends.rewrites": ("register",),
+    "backends.training": ("OptimizerError",),
     "layouts.errors": ("ConvtwinError", "ExampleError", "MismatchError", "UnsupportedError"),
+    "loading": ("LoadError", "load"),
     "porting.verbs": ("to_keras", "to_torch", "write_source"),
     "diagnosis.verbs": ("compare",),
     "reports.model": ("Cause", "Finding", "Report"),
+    "transferring.optimizers": ("transfer_optimizer",),
     "transferring.verbs": ("AmbiguousPairingError", "transfer"),
 }
 _MODULES = ("layouts", "reference", "testing")
@@ -31,17 +37,21 @@ __all__ = [
     "ConvtwinError",
     "ExampleError",
     "Finding",
+    "LoadError",
     "MismatchError",
+    "OptimizerError",
     "Report",
     "UnsupportedError",
     "compare",
     "layouts",
+    "load",
     "reference",
     "register",
     "testing",
     "to_keras",
     "to_torch",
     "transfer",
+    "transfer_optimizer",
     "write_source",
 ]
 

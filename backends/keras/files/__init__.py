@@ -1,0 +1,1 @@
+"""Read Keras files, from Keras 2.0 on."""

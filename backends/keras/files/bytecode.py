@@ -1,0 +1,34 @@
+"""Turn the bytecode in a trusted architecture into functions."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from convtwin.backends.keras.files import private
+from convtwin.backends.keras.files.old_values import decoded
+from convtwin.backends.keras.files.screening import entries
+
+# A function is saved without its globals, so it gets the usual ones.
+_GLOBALS = {"tf": tf, "np": np, "keras": keras, "ops": keras.ops, "layers": keras.layers}
+_GLOBALS |= dict.fromkeys(("K", "backend"), private.old_backend)
+
+
+def extract_functions(config: Any) -> dict[str, Any]:
+    """Put a name in place of each function's bytecode, and return the functions by those names."""
+    functions: dict[str, Any] = {}
+    for entry in list(entries(config)):
+        for key, value in entry.items():
+            is_marked = isinstance(value, dict) and value.get("class_name") == "__lambda__"
+            if is_marked or entry.get(f"{key}_type") == "lambda":
+                entry[key] = name = f"convtwin>bytecode_{len(functions)}"
+                functions[name] = _function(decoded(value))
+    return functions
+
+
+def _function(saved: Any) -> Any:
+    if isinstance(saved, dict):
+        parts = saved["config"]
+        saved = parts.get("value") or [parts[name] for name in ("code", "defaults", "closure")]
+    return private.func_load(tuple(saved), globs=dict(_GLOBALS))

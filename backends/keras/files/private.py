@@ -1,0 +1,68 @@
+"""Everything that reading files takes from Keras's private modules and attributes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+from keras.src import ops as operation_modules
+from keras.src.backend.common import global_state
+from keras.src.legacy import backend as old_backend
+from keras.src.legacy import layers as old_layers
+from keras.src.saving.saving_lib import _walk_saveable as attributes_to_save
+from keras.src.saving.serialization_lib import ObjectSharingScope, SafeModeScope
+from keras.src.utils.naming import to_snake_case
+from keras.src.utils.python_utils import func_load
+
+__all__ = ["attributes_to_save", "func_load", "old_backend", "old_layers", "to_snake_case"]
+
+
+def deserialize(config: Any, safe: bool) -> Any:
+    with ObjectSharingScope(), SafeModeScope(safe):
+        return keras.saving.deserialize_keras_object(config)
+
+
+def without_values(build: Callable[[], Any]) -> tuple[Any, list[Any]]:
+    """What `build` returns, and its variables, which take no memory until they are initialized."""
+    try:
+        with keras.StatelessScope(initialize_variables=False):
+            return build(), global_state.get_global_attribute("uninitialized_variables") or []
+    finally:
+        global_state.set_global_attribute("uninitialized_variables", [])
+
+
+def initialize(variable: Any, blank: bool) -> None:
+    if variable._value is None:
+        if blank:
+            variable._initializer = keras.initializers.Zeros()
+        variable._deferred_initialize()
+
+
+def own_variables(layer: Any) -> list[Any]:
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
+def sublayers(layer: Any) -> list[Any]:
+    """The layer and all below it, each once, in the order in which they were added."""
+    below = [x for child in layer._flatten_layers(False, False) for x in sublayers(child)]
+    return list({id(x): x for x in [layer, *below]}.values())
+
+
+def symbolic_outputs(layer: Any) -> Iterator[Any]:
+    return (tensor for node in layer._inbound_nodes for tensor in node.output_tensors)
+
+
+def new_operations(tensors: Any, seen: set[int]) -> Iterator[Any]:
+    """The operations behind these tensors, latest first, as far back as those already seen."""
+    for tensor in keras.tree.flatten(tensors):
+        if isinstance(tensor, keras.KerasTensor):
+            operation, position, _ = tensor._keras_history
+            if id(operation) not in seen:
+                seen.add(id(operation))
+                yield operation
+                yield from new_operations(operation._inbound_nodes[position].input_tensors, seen)
+
+
+def operation_class(name: str) -> Any:
+    homes = ("numpy", "nn", "core", "image", "math", "linalg")
+    kinds = (getattr(getattr(operation_modules, home), name, None) for home in homes)
+    return next((k for k in kinds if isinstance(k, type) and issubclass(k, keras.Operation)), None)

@@ -1,0 +1,99 @@
+"""Put a checkpoint's weights into a module: all of them, or none."""
+
+import copy
+from collections import Counter
+from typing import Any
+
+import torch
+
+from convtwin.backends.saved import LoadError, Shape, check_fit, explained
+from convtwin.backends.torch.files import candidates
+
+# Counters that change no output, and that older or newer code lacks.
+_OPTIONAL = ("num_batches_tracked", "n_averaged")
+
+
+def restore(checkpoint: Any, module: torch.nn.Module | None, key: str | None) -> torch.nn.Module:
+    if module is None:
+        return _whole_module(checkpoint, key)
+    state = module.state_dict(keep_vars=True)
+    if any(getattr(value, "is_meta", False) for value in state.values()):
+        raise LoadError("the model is on the meta device. Call model.to_empty(device='cpu') first.")
+    if any(map(torch.nn.parameter.is_lazy, state.values())):
+        raise LoadError("the model has lazy layers. Run it once first, so that they have shapes.")
+    names = _plain_names(list(state))
+    own = {plain: state[name] for plain, name in names.items()}
+    # A tied parameter cannot identify a set, since safetensors keeps only one of its names.
+    counts = Counter(map(id, own.values()))
+    untied = {name: value for name, value in own.items() if counts[id(value)] == 1}
+    parameters = {n: v for n, v in untied.items() if isinstance(v, torch.nn.Parameter)}
+    chosen = candidates.choose(checkpoint, _shapes(parameters or own), key)
+    given = _completed(chosen.weights, own)
+    hint = f"To take only the weights under {chosen.prefix!r}, pass key={chosen.key!r}."
+    beside = {f"{name} (outside {chosen.prefix!r})": value for name, value in chosen.beside.items()}
+    check_fit(_shapes(own), _shapes(given | beside), [hint] if beside else [])
+    _assign(module, {name: given[plain] for plain, name in names.items()})
+    return module
+
+
+def _whole_module(checkpoint: Any, key: str | None) -> torch.nn.Module:
+    modules = {
+        place: item
+        for place, item in candidates.places(checkpoint).items()
+        if candidates.is_module(item) and candidates.is_under(place, key)
+    }
+    if not modules:
+        raise LoadError(
+            "it holds weights (a state dict) but no model.",
+            "Build the model in PyTorch, and pass it: convtwin.load(path, into=model).",
+        )
+    module, *others = modules.values()
+    if not isinstance(module, torch.nn.Module):
+        raise candidates.pickled_module()
+    if others:
+        raise candidates.several(list(modules))
+    return module
+
+
+def _plain_names(names: list[str]) -> dict[str, str]:
+    """Each of the module's names, by what is left of it without wrappers."""
+    plain = candidates.unwrapped({name: name for name in names})
+    if all(name.startswith("model.") for name in plain):
+        return {short.removeprefix("model."): name for short, name in plain.items()}
+    return plain
+
+
+def _shapes(weights: dict[str, Any]) -> dict[str, Shape]:
+    return {name: tuple(getattr(value, "shape", ())) for name, value in weights.items()}
+
+
+def _completed(weights: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """With what a file may leave out: counters, and all names but one of a tied weight."""
+    given = {n: v for n, v in weights.items() if n in own or not n.endswith(_OPTIONAL)}
+    first_names: dict[int, str] = {}
+    for name in filter(given.__contains__, own):
+        first = first_names.setdefault(id(own[name]), name)
+        if torch.is_tensor(own[name]) and not _same(given[first], given[name]):
+            raise LoadError(f"{first} and {name} differ, but are one tied weight in the model.")
+    for name, value in own.items():
+        if id(value) in first_names:
+            given.setdefault(name, given[first_names[id(value)]])
+        elif name.endswith(_OPTIONAL):
+            given[name] = value
+    return given
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a is b or torch.equal(a, b)
+
+
+def _assign(module: torch.nn.Module, weights: dict[str, Any]) -> None:
+    state = module.state_dict()  # It carries the layers' versions, which their hooks read.
+    before = copy.deepcopy(state)
+    state.update(weights)
+    try:
+        with explained("the model rejects its weights, and is unchanged"):
+            module.load_state_dict(state)
+    except BaseException:
+        module.load_state_dict(before)
+        raise
