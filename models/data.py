@@ -1,15 +1,21 @@
 """Labelled images for the twins, as NumPy arrays that serve both frameworks."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
+from scipy import ndimage, special
 
-MNIST_MEAN = 0.1307
-MNIST_DEVIATION = 0.3081
+from convtwin.models.datasets import MNIST
+
+
+class Score(NamedTuple):
+    """The mean loss and the accuracy on `size` images."""
+
+    loss: float
+    accuracy: float
+    size: int
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,12 @@ class Images:
 
     nhwc: NDArray[np.float32]
     labels: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, chosen: slice | NDArray[np.integer]) -> "Images":
+        return Images(self.nhwc[chosen], self.labels[chosen])
 
     @property
     def nchw(self) -> NDArray[np.float32]:
@@ -28,16 +40,26 @@ class Images:
         """The share of images whose largest logit is that of their class."""
         return float(np.mean(np.argmax(logits, axis=1) == self.labels))
 
+    def loss(self, logits: ArrayLike) -> float:
+        """The mean cross-entropy."""
+        log_probabilities = special.log_softmax(np.asarray(logits, np.float64), axis=1)
+        return -float(log_probabilities[np.arange(len(self)), self.labels].mean())
+
+    def score(self, logits: ArrayLike) -> Score:
+        return Score(self.loss(logits), self.accuracy(logits), len(self))
+
 
 def small_digits(seed: int = 0) -> tuple[Images, Images]:
     """scikit-learn's 1,797 handwritten digits in MNIST's form: a training and a held-out set."""
+    from sklearn.datasets import load_digits  # late: it takes a second
+    from sklearn.model_selection import train_test_split
+
     digits = load_digits()
     # MNIST centres a digit of 20x20 in a frame of 28x28. These are 8x8, with 0 to 16 for ink.
     enlarged = ndimage.zoom(digits.images / 16, (1, 20 / 8, 20 / 8), order=1)
     framed = np.pad(enlarged, ((0, 0), (4, 4), (4, 4)))
-    images = ((framed - MNIST_MEAN) / MNIST_DEVIATION).astype(np.float32)[..., np.newaxis]
-    labels = digits.target.astype(np.int64)
+    images = Images(MNIST.normalise(framed[..., np.newaxis]), digits.target.astype(np.int64))
     train, held_out = train_test_split(
-        np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=seed
+        np.arange(len(images)), test_size=0.2, stratify=images.labels, random_state=seed
     )
-    return Images(images[train], labels[train]), Images(images[held_out], labels[held_out])
+    return images[train], images[held_out]

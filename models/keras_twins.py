@@ -61,6 +61,19 @@ def mnist_mlp() -> keras.Sequential:
     )
 
 
+def cifar10_mlp() -> keras.Sequential:
+    """The same baseline for 32x32x3 photographs."""
+    return keras.Sequential(
+        [
+            keras.Input((32, 32, 3)),
+            layers.Flatten(),
+            layers.Dense(512, activation="relu"),
+            layers.Dense(10),
+        ],
+        name="cifar10_mlp",
+    )
+
+
 def edge_filter(direction: Direction = "vertical") -> keras.Sequential:
     """A fixed 3x3 edge kernel over a grey image of any size."""
     conv = layers.Conv2D(1, 3, use_bias=False, trainable=False)
@@ -68,3 +81,6 @@ def edge_filter(direction: Direction = "vertical") -> keras.Sequential:
     # The kernel is (height, width, in, out).
     conv.set_weights([EDGE_KERNELS[direction].reshape(3, 3, 1, 1)])
     return model
+
+
+CLASSIFIERS = {build.__name__: build for build in (mnist_cnn, mnist_mlp, cifar10_cnn, cifar10_mlp)}

@@ -5,31 +5,38 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
-from convtwin.models.data import Images
+from convtwin.models.data import Images, Score
+from convtwin.models.recipe import Recipe
 
 
-def train_epochs(
-    model: nn.Module, data: Images, epochs: int, batch_size: int = 64
-) -> Iterator[float]:
-    """Train with Adam, and yield each epoch's mean loss. `torch.manual_seed` makes it repeat."""
-    images, labels = torch.from_numpy(data.nchw), torch.from_numpy(data.labels)
-    optimizer = torch.optim.Adam(model.parameters())
-    for _ in range(epochs):
-        model.train()
-        total_loss = 0.0
-        for batch in torch.randperm(len(labels)).split(batch_size):
-            optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
-            loss.backward()
+def train_steps(model: nn.Module, data: Images, recipe: Recipe) -> Iterator[Score]:
+    """Train on one batch after another, and yield the score of each."""
+    # Convolution and pooling run faster on a CPU with the channels last in memory.
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    loss = nn.CrossEntropyLoss(label_smoothing=recipe.label_smoothing)
+    try:
+        for batch, rate in recipe.schedule(data):
+            model.train()  # the caller may have predicted since the last step
+            optimizer.param_groups[0]["lr"] = rate
+            logits = model(_tensor(batch))
+            loss(logits, torch.from_numpy(batch.labels)).backward()
             optimizer.step()
-            total_loss += loss.item() * len(batch)
-        yield total_loss / len(labels)
+            optimizer.zero_grad()
+            yield batch.score(logits.detach().numpy())
+    finally:
+        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
-def predict(model: nn.Module, data: Images) -> NDArray[np.float32]:
+def predict(model: nn.Module, data: Images, batch_size: int = 128) -> NDArray[np.float32]:
     """Put the model in evaluation mode and return its logits."""
     model.eval()
     with torch.no_grad():
-        return np.asarray(model(torch.from_numpy(data.nchw)).numpy())
+        return torch.cat([model(batch) for batch in _tensor(data).split(batch_size)]).numpy()
+
+
+def _tensor(data: Images) -> Tensor:
+    """NCHW axes over NHWC memory: this is `channels_last`, and costs no copy."""
+    return torch.from_numpy(np.ascontiguousarray(data.nhwc)).permute(0, 3, 1, 2)

@@ -62,6 +62,18 @@ class MnistMLP(nn.Sequential):
         )
 
 
+class Cifar10MLP(nn.Sequential):
+    """The same baseline for 3x32x32 photographs."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            nn.Flatten(),
+            nn.Linear(3 * 32 * 32, 512),
+            nn.ReLU(),
+            nn.Linear(512, 10),
+        )
+
+
 class EdgeFilter(nn.Module):
     """A fixed 3x3 edge kernel over a grey image of any size."""
 
@@ -74,3 +86,11 @@ class EdgeFilter(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x)
         return x
+
+
+CLASSIFIERS: dict[str, type[nn.Module]] = {
+    "mnist_cnn": MnistCNN,
+    "mnist_mlp": MnistMLP,
+    "cifar10_cnn": Cifar10CNN,
+    "cifar10_mlp": Cifar10MLP,
+}

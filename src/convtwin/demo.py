@@ -8,7 +8,8 @@ from rich.console import Console
 import convtwin
 from convtwin.models.data import small_digits
 from convtwin.models.keras_twins import mnist_cnn
-from convtwin.models.torch_training import predict, train_epochs
+from convtwin.models.recipe import Recipe
+from convtwin.models.torch_training import predict, train_steps
 from convtwin.models.torch_twins import MnistCNN
 from convtwin.progress import announce, track
 from convtwin.reports.terminal import layer_table
@@ -21,15 +22,18 @@ def run_demo(seed: int) -> None:
     say = Console(highlight=False).print
     train, held_out = small_digits(seed)
 
-    say(f"[bold]1. Train the MNIST CNN in PyTorch[/] on {len(train.labels):,} handwritten digits")
+    say(f"[bold]1. Train the MNIST CNN in PyTorch[/] on {len(train):,} handwritten digits")
     torch.manual_seed(seed)
     torch_model = MnistCNN()
-    losses = list(track(train_epochs(torch_model, train, EPOCHS), "Training", EPOCHS))
+    recipe = Recipe(EPOCHS, seed=seed)
+    first, *_, last = track(
+        train_steps(torch_model, train, recipe), "Training", recipe.steps(train)
+    )
     torch_logits = predict(torch_model, held_out)
-    say(f"The loss fell from {losses[0]:.2f} to {losses[-1]:.2f} in {EPOCHS} epochs.")
+    say(f"The loss fell from {first.loss:.2f} to {last.loss:.2f} in {EPOCHS} epochs.")
     say(
         f"PyTorch accuracy: [green]{held_out.accuracy(torch_logits):.1%}[/]"
-        f" on {len(held_out.labels)} held-out digits"
+        f" on {len(held_out)} held-out digits"
     )
 
     def show_port(keras_model: keras.Model, label: str, colour: str) -> None:

@@ -1,0 +1,106 @@
+"""Read the published MNIST and CIFAR-10 files where they lie.
+
+torchvision's own readers need the archives unpacked beside them, which a read-only folder does
+not allow, and they would load PyTorch into a Keras run.
+"""
+
+import gzip
+import pickle
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+
+MNIST_FILES = {
+    "x_train": "train-images-idx3-ubyte",
+    "y_train": "train-labels-idx1-ubyte",
+    "x_test": "t10k-images-idx3-ubyte",
+    "y_test": "t10k-labels-idx1-ubyte",
+}
+CIFAR10_ARCHIVE = "cifar-10-python.tar.gz"
+_CIFAR10_BATCHES = {"train": [f"data_batch_{n}" for n in range(1, 6)], "test": ["test_batch"]}
+
+
+def read_mnist(root: Path) -> Arrays:
+    """The four idx files, gzipped or not, from a torchvision root or a folder below it."""
+    folders = [root / "MNIST" / "raw", root / "raw", root]
+    return {
+        key: _read_idx(_first(folder / file for folder in folders for file in (name, f"{name}.gz")))
+        for key, name in MNIST_FILES.items()
+    }
+
+
+def read_cifar10(root: Path) -> Arrays:
+    """The six batches, from a torchvision root, their own folder, or their archive."""
+    names = [name for part in _CIFAR10_BATCHES.values() for name in part]
+    unpacked = [folder / names[0] for folder in (root / "cifar-10-batches-py", root)]
+    found = root if root.is_file() else _first([*unpacked, root / CIFAR10_ARCHIVE])
+    batches = {}
+    if found in unpacked:
+        for name in names:
+            with found.with_name(name).open("rb") as file:
+                batches[name] = _read_batch(file)
+    else:
+        with tarfile.open(found) as archive:
+            for member in archive:
+                name = Path(member.name).name
+                if name in names and (packed := archive.extractfile(member)):
+                    batches[name] = _read_batch(packed)
+        if missing := [name for name in names if name not in batches]:
+            raise ValueError(f"{found.name} lacks {', '.join(missing)}")
+    arrays = {}
+    for part, members in _CIFAR10_BATCHES.items():
+        images, labels = zip(*(batches[name] for name in members), strict=True)
+        arrays |= {f"x_{part}": np.concatenate(images), f"y_{part}": np.concatenate(labels)}
+    return arrays
+
+
+def _first(places: Iterable[Path]) -> Path:
+    found = next(filter(Path.is_file, places), None)
+    if found is None:
+        raise FileNotFoundError("its files are not all there")
+    return found
+
+
+def _read_idx(path: Path) -> NDArray[np.uint8]:
+    """Two zeros, 8 for bytes, the rank, each size in four bytes, and then the values."""
+    content = path.read_bytes()
+    if path.suffix == ".gz":
+        content = gzip.decompress(content)
+    if len(content) < 4 or not content.startswith(b"\0\0\x08"):
+        raise ValueError(f"{path.name} is not an idx file")
+    shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+    values = np.frombuffer(content, np.uint8, offset=4 + shape.nbytes)
+    if values.size != shape.prod():
+        raise ValueError(f"{path.name} has {values.size:,} values of {shape.prod():,}")
+    return values.reshape(shape)
+
+
+def _read_batch(file: IO[bytes]) -> tuple[NDArray[np.uint8], list[int]]:
+    match _ArrayUnpickler(file, encoding="latin1").load():
+        case {"data": rows, "labels": labels} | {b"data": rows, b"labels": labels}:
+            return np.reshape(rows, (-1, 3, 32, 32)), labels
+    raise ValueError("a batch lacks its data or labels")
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    """CIFAR-10 is published as pickles, and a pickle may call any function that it names."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        match module.partition(".")[0], name:
+            case "numpy", "ndarray":
+                return np.ndarray
+            case "numpy", "_reconstruct":
+                return np.empty(0).__reduce__()[0]
+            case "numpy", "_frombuffer":
+                return np.empty(0).__reduce_ex__(5)[0]
+            case "numpy", "dtype":  # NumPy warns of the 0 and 1 that Python 2 wrote for its flags
+                return lambda *_: np.dtype(np.uint8, copy=True)
+            case "_codecs", "encode":
+                return lambda text, _: text.encode("latin1")
+        raise ValueError(f"a batch asks for {module}.{name}, which is no part of an array")

@@ -1,0 +1,1 @@
+"""`convtwin train`: run the twins' training, and write what it gave."""
