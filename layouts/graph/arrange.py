@@ -204,7 +204,7 @@ class _Arrangement:
 
         present = self.order(x)
         place = {axis: present.index(before[0]) for before, _ in groups for axis in before}
-        if groups and groups[-1][0][1:]:
+        if groups and groups[-1][0][1:] and self.wishes.get(y, _plain(y))[-1] == y.rank - 1:
             # Features that are merged last stay last, where a dense layer can take their order.
             place |= dict.fromkeys(groups[-1][0], x.rank)
         regrouped = sorted(_plain(x), key=lambda axis: place.get(axis, present.index(axis)))

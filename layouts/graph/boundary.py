@@ -28,12 +28,7 @@ def check_names(graph: Graph, channel_axes: ChannelAxes) -> None:
 def native_order(graph: Graph, port: Port, channels_last: bool, channel_axes: ChannelAxes) -> Ints:
     """How the port's axes are arranged in a framework with this habit."""
     rank = port.value.rank
-    if port.name not in channel_axes:
-        found = _feature_map(graph, port.value)
-    elif (axis := channel_axes[port.name]) is not None:
-        found = axis % rank, rank - 2
-    else:
-        found = None
+    found = _stated_or_found(graph, port, channel_axes)
     if found is None:
         return tuple(range(rank))
     channel, dimensions = found
@@ -42,12 +37,21 @@ def native_order(graph: Graph, port: Port, channels_last: bool, channel_axes: Ch
     return tuple(order)
 
 
-def size_axes(graph: Graph, value: Value) -> Ints:
+def size_axes(graph: Graph, port: Port | Value, channel_axes: ChannelAxes | None = None) -> Ints:
     """The axes that `dynamic` frees: those of space, or a sequence's time."""
-    if found := _feature_map(graph, value):
+    port = port if isinstance(port, Port) else Port("", port, ())
+    rank = port.value.rank
+    if found := _stated_or_found(graph, port, channel_axes or {}):
         channel, dimensions = found
-        return tuple(axis for axis in range(value.rank) if axis != channel)[-dimensions:]
-    return (1,) if value.rank == 3 else ()
+        return tuple(axis for axis in range(rank) if axis != channel)[rank - 1 - dimensions :]
+    return (1,) if rank == 3 else ()
+
+
+def _stated_or_found(graph: Graph, port: Port, channel_axes: ChannelAxes) -> tuple[int, int] | None:
+    if port.name not in channel_axes:
+        return _feature_map(graph, port.value)
+    axis, rank = channel_axes[port.name], port.value.rank
+    return None if axis is None else (axis % rank, rank - 2)
 
 
 def _feature_map(graph: Graph, start: Value) -> tuple[int, int] | None:

@@ -13,7 +13,6 @@ from convtwin.layouts.graph.builder import Axes, Builder, axes_of
 from convtwin.layouts.graph.core import Shape, Unsupported, Value, Weight, constant, inverse
 
 WHOLE = (None, None, 1)
-_JOINED_COPIES = 8
 
 
 def _number(bound: Any) -> int | None:
@@ -136,12 +135,10 @@ def pad(
 def tile(b: Builder, x: Value, counts: Sequence[int]) -> Value:
     x = b.lift(x, max(x.rank, len(counts)))
     padded = (1,) * (x.rank - len(counts)) + tuple(counts)
-    if all(n == 1 or count == 1 for n, count in zip(x.shape, padded, strict=True)):
+    if not x.live and all(n == 1 or count == 1 for n, count in zip(x.shape, padded, strict=True)):
         return b.expand(x, tuple(n * count for n, count in zip(x.shape, padded, strict=True)))
     for axis, count in enumerate(padded):
-        if axis and x.live and x.shape[axis] > 1 and count <= _JOINED_COPIES:
-            x = b.concat([x] * count, axis)  # needs no particular order of the axes
-        elif count != 1:
+        if count != 1:
             x = _copies(b, x, axis, count, inner=False)
     return x
 

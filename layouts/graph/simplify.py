@@ -10,6 +10,7 @@ from convtwin.layouts.graph.indexing import WHOLE
 from convtwin.layouts.graph.settle import expressed, has_free_options, settle
 
 Producer = Callable[[Value], Node | None]
+_JOINED_COPIES = 8
 
 
 def simplify(graph: Graph) -> Graph:
@@ -125,11 +126,30 @@ def _merge_with_producer(node: Node, producer: Producer, uses: dict[Value, int])
             kept = tuple(n for i, n in enumerate(before.output.shape) if i not in reduce.axes)
             if kept == node.output.shape:
                 return replace(merged, op=replace(reduce, keepdims=False), site=before.site)
+        case ops.Expand(), ops.Reshape() if alone:
+            return _as_copies(node, before, producer) or node
         case ops.Pad(mode="constant"), ops.Conv() | ops.Pool():
             padded = _with_padding(node, op, before, producer)
             if padded and not has_free_options(settle(replace(merged, op=padded)).op):
                 return replace(merged, op=padded)
     return node
+
+
+def _as_copies(node: Node, expand: Node, producer: Producer) -> Node | None:
+    """Tiling along an axis, in a form that needs no particular order of the axes."""
+    lift = producer(expand.inputs[0])
+    if lift is None or not isinstance(lift.op, ops.Reshape):
+        return None
+    x, wide = lift.inputs[0], expand.output.shape
+    for axis, (size, count) in enumerate(zip(x.shape, wide, strict=False)):
+        head, tail = x.shape[:axis], x.shape[axis + 1 :]
+        tiling = (*head, 1, size, *tail), (*head, count, size, *tail), (*head, count * size, *tail)
+        if tiling == (lift.output.shape, wide, node.output.shape):
+            if size == 1:
+                return replace(node, op=ops.Expand(), inputs=(x,))
+            if isinstance(count, int) and count <= _JOINED_COPIES:
+                return replace(node, op=ops.Concat(axis), inputs=(x,) * count)
+    return None
 
 
 def _as_bias(node: Node, producer: Producer, uses: dict[Value, int]) -> Node | None:
