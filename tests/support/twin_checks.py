@@ -3,6 +3,8 @@
 import keras
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import nn
 
 from benchmarks.zoo import keras_side, torch_side
 
@@ -57,3 +59,31 @@ def functional(shape, *steps):
 
 def causes(report):
     return [str(finding.cause) for finding in report.findings]
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+
+        def double(inputs, outputs):
+            steps = []
+            for channels in (inputs, outputs):
+                steps += [nn.Conv2d(channels, outputs, 3, padding=1, bias=False)]
+                steps += [nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+            return nn.Sequential(*steps)
+
+        self.head = nn.Conv2d(4, 2, 1)
+        self.ups = nn.ModuleList(nn.ConvTranspose2d(2 * n, n, 2, 2) for n in (8, 4))
+        self.decoders = nn.ModuleList(double(2 * n, n) for n in (8, 4))
+        self.encoders = nn.ModuleList([double(3, 4), double(4, 8)])
+        self.bottom = double(8, 16)
+
+    def forward(self, x):
+        skips = []
+        for encoder in self.encoders:
+            skips.append(encoder(x))
+            x = F.max_pool2d(skips[-1], 2)
+        x = self.bottom(x)
+        for up, decoder in zip(self.ups, self.decoders, strict=True):
+            x = decoder(torch.cat([skips.pop(), up(x)], 1))
+        return self.head(x)

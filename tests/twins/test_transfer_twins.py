@@ -13,6 +13,7 @@ import convtwin
 from convtwin.models import keras_twins, torch_twins
 from support.torch_models import Net
 from support.twin_checks import (
+    UNet,
     assert_same_output,
     causes,
     functional,
@@ -22,34 +23,6 @@ from support.twin_checks import (
     same_bits,
     weights_of,
 )
-
-
-class UNet(nn.Module):
-    def __init__(self):
-        super().__init__()
-
-        def double(inputs, outputs):
-            steps = []
-            for channels in (inputs, outputs):
-                steps += [nn.Conv2d(channels, outputs, 3, padding=1, bias=False)]
-                steps += [nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-            return nn.Sequential(*steps)
-
-        self.head = nn.Conv2d(4, 2, 1)
-        self.ups = nn.ModuleList(nn.ConvTranspose2d(2 * n, n, 2, 2) for n in (8, 4))
-        self.decoders = nn.ModuleList(double(2 * n, n) for n in (8, 4))
-        self.encoders = nn.ModuleList([double(3, 4), double(4, 8)])
-        self.bottom = double(8, 16)
-
-    def forward(self, x):
-        skips = []
-        for encoder in self.encoders:
-            skips.append(encoder(x))
-            x = F.max_pool2d(skips[-1], 2)
-        x = self.bottom(x)
-        for up, decoder in zip(self.ups, self.decoders, strict=True):
-            x = decoder(torch.cat([skips.pop(), up(x)], 1))
-        return self.head(x)
 
 
 def keras_unet():

@@ -5,6 +5,7 @@ from dataclasses import replace
 from convtwin.diagnosis import advice, inspection, wording
 from convtwin.diagnosis.ledger import Ledger
 from convtwin.diagnosis.segments import Segments, Verdict
+from convtwin.diagnosis.training import TrainingComparison
 from convtwin.diagnosis.twins import Twins
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
@@ -22,7 +23,7 @@ class Comparison:
         self.ledger = Ledger(twins, self.segments)
         self.rows: dict[tuple[Value, Value], Layer] = {}
 
-    def report(self) -> Report:
+    def report(self, training: bool = False) -> Report:
         ledger, pairing = self.ledger, self.twins.pairing
         inspection.inspect_each_side(ledger)
         for x, y in pairing.pairs:
@@ -33,6 +34,7 @@ class Comparison:
         for anchor in () if self.partial else (*pairing.only_a, *pairing.only_b):
             if anchor.node not in ledger.blamed:
                 ledger.note(f"{anchor.name} has no partner in the other model.")
+        steps = TrainingComparison(self.twins, ledger).rows() if training else []
         producers = self.a.graph.producer, self.b.graph.producer
         return Report(
             (self.a.graph.name, self.b.graph.name),
@@ -44,6 +46,7 @@ class Comparison:
             list(ledger.findings.values()),
             list(ledger.notes),
             error,
+            training=steps,
         )
 
     def _compare_layers(self, x: Node, y: Node, names: tuple[str, str]) -> None:

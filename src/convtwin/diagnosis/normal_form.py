@@ -13,7 +13,10 @@ from convtwin.layouts.pairing.anchors import is_pointwise
 
 def normal_form(graph: Graph, as_dense: frozenset[str]) -> Graph:
     """Channels first. `as_dense` names the kernels of 1x1 convolutions whose twin is dense."""
-    graph = simplify(graph)
+    # Gradients are compared by running the models, so here they may pass freely.
+    stop, identity = ops.Elementwise("stop_gradient"), ops.Elementwise("identity")
+    nodes = [replace(node, op=identity) if node.op == stop else node for node in graph.nodes]
+    graph = simplify(graph.rebuilt(nodes, {}))
     if as_dense:
         nodes = [new for node in graph.nodes for new in _as_dense(node, as_dense)]
         graph = simplify(graph.rebuilt(nodes, {}))

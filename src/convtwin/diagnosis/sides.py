@@ -14,7 +14,7 @@ from convtwin.capture.frameworks import is_keras, source_of
 from convtwin.diagnosis.normal_form import normal_form
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.layouts.graph import ops, trees
-from convtwin.layouts.graph.core import Graph, Node, Value, Weight, inverse
+from convtwin.layouts.graph.core import Graph, Node, Value, Weight, inverse, permuted
 from convtwin.layouts.graph.trace import Trace
 
 Lookup = Callable[[Value], np.ndarray | None]
@@ -170,15 +170,25 @@ def _second_side(first: Side, source: Source) -> Side:
     side = Side(source, source.trace(source.example, True))
     if len(side.graph.inputs) != len(first.graph.inputs):
         raise ExampleError(f"It has {len(side.graph.inputs)} inputs.")
-    wanted = list(source.example)
-    for position, number in enumerate(_partners(first, side)):
-        port = side.graph.inputs[position]
-        array = fitted(_channels_first(first)[number], port.value.shape)
-        if array.shape == port.value.shape:
-            wanted[position] = array.transpose(inverse(port.order)).astype(port.value.dtype)
+    wanted = translated(first, side, first.trace.inputs)
     if not all(map(np.array_equal, wanted, source.example)):
         side = Side(source, source.trace(wanted, True))
     return side
+
+
+def translated(first: Side, second: Side, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    """Inputs of the first model, as the second takes them."""
+    found = []
+    for number, port in zip(_partners(first, second), second.graph.inputs, strict=True):
+        array, own = inputs[number], first.graph.inputs[number]
+        moved = array.transpose(own.order)
+        moved = fitted(moved, (*moved.shape[:1], *port.value.shape[1:]))
+        if moved.shape[1:] == port.value.shape[1:]:
+            array = moved.transpose(inverse(port.order))
+        elif array.shape[1:] != permuted(port.value.shape, inverse(port.order))[1:]:
+            array = moved  # it was given the channels-first form, and makes its own use of it
+        found.append(array.astype(port.value.dtype))
+    return found
 
 
 def _partners(first: Side, second: Side) -> list[int]:

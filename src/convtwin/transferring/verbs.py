@@ -50,7 +50,7 @@ def transfer(
     with ONE_AT_A_TIME:
         sides = both_sides(source, target, example, lambda given: _build(target, given))
         twins = paired(*sides, pairs, trust_values=False)
-        _check_pairing(twins)
+        check_pairing(twins)
         plan = Plan(twins)
         with _rolled_back_on_error() as saved:
             for weight, array in _planned(plan):
@@ -86,7 +86,7 @@ def _build(target: Any, example: Any) -> None:
         random.setstate(state)
 
 
-def _check_pairing(twins: Twins) -> None:
+def check_pairing(twins: Twins) -> None:
     pairing = twins.pairing
     if pairing.guesses:
         tied = {x.key for x, _ in pairing.guesses}

@@ -1,0 +1,68 @@
+"""Which cell of one model's variables is which of its twin's, for gradients and optimizer slots."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from convtwin.diagnosis.steps import slots
+from convtwin.diagnosis.twins import Twins
+from convtwin.layouts.graph.core import Weight
+from convtwin.layouts.pairing.anchors import Anchor, stored_behind, variables
+
+
+@dataclass(frozen=True)
+class Counterparts:
+    """Two weights that hold the same cells in the same order. None is one that a layer lacks."""
+
+    layers: tuple[Anchor, Anchor]
+    role: str
+    a: Weight | None
+    b: Weight | None
+
+
+def counterparts(twins: Twins) -> Iterator[Counterparts]:
+    seen = set()
+    for x, y in twins.pairing.pairs:
+        given, wanted = slots(x.node), slots(y.node)
+        for role in given.keys() | wanted.keys() if given.keys() != wanted.keys() else given:
+            first, second = (
+                [w for w in stored_behind(side.graph, value) if w.is_float] if value else []
+                for side, value in ((twins.a, given.get(role)), (twins.b, wanted.get(role)))
+            )
+            alike = [math.prod(w.shape) for w in first] == [math.prod(w.shape) for w in second]
+            unpaired = [*((w, None) for w in first), *((None, w) for w in second)]
+            for both in zip(first, second, strict=True) if alike else unpaired:
+                if both not in seen:
+                    seen.add(both)
+                    yield Counterparts((x, y), role, *both)
+
+
+def summands(weight: Weight) -> tuple[Weight, ...]:
+    """PyTorch's two biases of an LSTM, which the graph holds as their sum; else just the weight."""
+    return weight.parts if len(weight.parts) == 2 and weight.rank == 1 else (weight,)
+
+
+def arranged(weight: Weight, stand_in: Callable[[Weight], np.ndarray]) -> np.ndarray:
+    """What `weight` would hold, flat, if each variable behind it held `stand_in(variable)`."""
+    with ExitStack() as undo:
+        for variable in set(variables(weight)):
+            undo.callback(setattr, variable, "read", variable.read)
+            variable.read = partial(stand_in, variable)
+        return weight.read().ravel()
+
+
+def scatter(weight: Weight, cells: np.ndarray, into: Callable[[Weight], np.ndarray]) -> None:
+    """The inverse of `arranged`: put flat cells into the arrays `into(variable)`."""
+    behind = set(variables(weight))
+    for variable in behind:
+
+        def numbered(other: Weight, own: Weight = variable) -> np.ndarray:
+            count = math.prod(other.shape)
+            return (np.arange(count) if other is own else np.full(count, -1)).reshape(other.shape)
+
+        places = arranged(weight, numbered)
+        into(variable).reshape(-1)[places[places >= 0]] = cells[places >= 0]

@@ -1,0 +1,246 @@
+"""Take one training step in both twins, and compare outputs, gradients and statistics.
+
+Rounding moves gradients far more than outputs: it tips cells over the kinks of ReLU and max. So the
+limit is what a slightly disturbed input does to the first model itself, and a difference counts
+only if it shows on several inputs.
+"""
+
+import importlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convtwin.backends.training import Step
+from convtwin.capture import probes
+from convtwin.diagnosis import training_options
+from convtwin.diagnosis.counterparts import Counterparts, arranged, counterparts, summands
+from convtwin.diagnosis.ledger import Ledger
+from convtwin.diagnosis.sides import Side, translated
+from convtwin.diagnosis.twins import Twins
+from convtwin.diagnosis.wording import KERAS
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.core import Node, Port, Weight, inverse
+from convtwin.layouts.pairing.anchors import variables
+from convtwin.reports.model import Cause, Layer
+
+_COPIES = 2  # of the traced batch: statistics over two samples are all 1 and -1
+_ATTEMPTS = 3
+_FLOOR = 25  # times the tolerance of one layer
+_SENSITIVITY = 10
+
+
+@dataclass(frozen=True)
+class _Quantity:
+    names: tuple[str, str]
+    kind: str
+    shape: tuple[int, ...]
+    error: float
+    ok: bool
+    nodes: tuple[Node, Node] | None = None
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> float:
+    """Relative, over all cells: one tipped cell must not decide."""
+    if a.size != b.size:
+        return math.inf
+    a, b = (np.asarray(x, np.float64).ravel() for x in (a, b))
+    scale = max(np.linalg.norm(a), np.linalg.norm(b))
+    return float(np.linalg.norm(a - b) / scale) if scale else 0.0
+
+
+class TrainingComparison:
+    def __init__(self, twins: Twins, ledger: Ledger) -> None:
+        self.twins, self.ledger, self.tolerance = twins, ledger, ledger.segments.tolerance
+        self.batch = _COPIES * len(twins.a.trace.inputs[0])
+        self.outputs = [(x, y) for x, y in twins.outputs if x and y]
+        self.weights = [both for both in counterparts(twins) if both.a and both.b]
+
+    def rows(self) -> list[Layer]:
+        training_options.check_options(self.twins, self.ledger)
+        attempts = [self._measure(0)]
+        while len(attempts) < _ATTEMPTS and not self.ledger.findings and _persisting(attempts):
+            attempts.append(self._measure(len(attempts)))
+        apart = _persisting(attempts)
+        if apart:
+            self._report([attempts[0][i] for i in apart])
+        self._note_variance()
+        return [
+            Layer(*found.names, found.kind, found.shape, found.error, None, i not in apart)
+            for i, found in enumerate(attempts[0])
+        ]
+
+    def _step(self, side: Side, inputs: list[np.ndarray], cotangents: list[np.ndarray]) -> Step:
+        name = "keras" if side.framework == KERAS else "torch"
+        backend = importlib.import_module(f"convtwin.backends.{name}.gradients")
+        return backend.training_step(side.source, inputs, cotangents)
+
+    def _measure(self, seed: int) -> list[_Quantity]:
+        a, b = self.twins.a, self.twins.b
+        random = np.random.default_rng(seed)
+        example = a.trace.inputs
+        inputs = probes.like(example, probes.at_batch(example, self.batch), seed + 1)
+        noise = self.tolerance / 2
+        disturbed = [
+            (x * random.uniform(1 - noise, 1 + noise, x.shape)).astype(x.dtype)
+            if "float" in x.dtype.name
+            else x
+            for x in inputs
+        ]
+        first_weights, second_weights = self._cotangents(random)
+        first, moved = (self._step(a, given, first_weights) for given in (inputs, disturbed))
+        second = self._step(b, translated(a, b, inputs), second_weights)
+        if not seed:
+            for both in self.weights:
+                self._check_statistics(both, first, second)
+        return list(self._quantities(first, moved, second))
+
+    def _cotangents(self, random: np.random.Generator) -> tuple[list[np.ndarray], ...]:
+        """The loss is the sum of the outputs times these: the same numbers, in each layout."""
+
+        def shape(port: Port) -> tuple[int, ...]:
+            return (
+                tuple(
+                    n * _COPIES if i == port.order.index(0) else n
+                    for i, n in enumerate(port.value.shape)
+                )
+                if port.order
+                else ()
+            )
+
+        drawn: dict[int, np.ndarray] = {}
+        for x, y in self.outputs:
+            drawn[id(x)] = drawn[id(y)] = random.standard_normal(shape(x), np.float32)
+
+        def for_port(port: Port) -> np.ndarray:
+            array = drawn.get(id(port))
+            usable = (
+                array is not None and array.size == math.prod(shape(port)) and port.value.is_float
+            )
+            array = array.reshape(shape(port)) if usable else np.zeros(shape(port), np.float32)  # type: ignore[union-attr]
+            return array.transpose(inverse(port.order))
+
+        return tuple(
+            list(map(for_port, side.graph.outputs)) for side in (self.twins.a, self.twins.b)
+        )
+
+    def _quantities(self, first: Step, moved: Step, second: Step) -> Iterator[_Quantity]:
+        """In the order of a step: outputs, then gradients from the last layer back to the input."""
+        runs = (0, first), (0, moved), (1, second)
+        graphs = self.twins.a.graph, self.twins.b.graph
+        for ports in self.outputs:
+            arrays = [_at(ports[i], graphs[i].outputs, step.outputs) for i, step in runs]
+            yield from self._judged((ports[0].name, ports[1].name), "Output", arrays)
+        for both in reversed(self.weights):
+            x, y = both.layers
+            if both.role in ("mean", "variance"):
+                arrays = [self._statistic(both, i, step) for i, step in runs]
+                yield from self._judged((x.name, y.name), f"Running {both.role}", arrays)
+            else:
+                weights = [summands(weight)[0] for weight in (both.a, both.b) if weight]
+                arrays = [_of(weights[i], step.gradients) for i, step in runs]
+                kind = f"Gradient of {both.role}"
+                yield from self._judged((x.name, y.name), kind, arrays, (x.node, y.node))
+        by_value = {port.value: port for graph in graphs for port in graph.inputs}
+        for a, b in self.twins.inputs:
+            ports = by_value[a], by_value[b]
+            arrays = [_at(ports[i], graphs[i].inputs, step.input_gradients) for i, step in runs]
+            yield from self._judged((ports[0].name, ports[1].name), "Gradient of input", arrays)
+
+    def _judged(
+        self,
+        names: tuple[str, str],
+        kind: str,
+        arrays: list[np.ndarray | None],
+        nodes: tuple[Node, Node] | None = None,
+    ) -> Iterator[_Quantity]:
+        first, moved, second = arrays
+        if first is not None and moved is not None and second is not None:
+            error = _distance(first, second)
+            limit = _FLOOR * self.tolerance + _SENSITIVITY * _distance(first, moved)
+            yield _Quantity(names, kind, first.shape, error, error <= limit, nodes)
+
+    def _change(self, weight: Weight, step: Step) -> np.ndarray:
+        after = _of(weight, step.statistics)
+        before = weight.read().ravel().astype(np.float64)
+        return np.zeros_like(before) if after is None else after - before
+
+    def _statistic(self, both: Counterparts, which: int, step: Step) -> np.ndarray:
+        """After the step. Keras's variance is made unbiased, as PyTorch's is."""
+        side, weight = ((self.twins.a, both.a), (self.twins.b, both.b))[which]
+        node = both.layers[which].node
+        assert weight and isinstance(node.op, ops.BatchNorm)
+        before, change = weight.read().ravel(), self._change(weight, step)
+        if both.role == "variance" and side.framework == KERAS and change.any():
+            change += (change + node.op.momentum * before) / (self._cells(node) - 1)
+        return before + change
+
+    def _cells(self, node: Node) -> int:
+        """How many values each of a BatchNorm's statistics is taken over."""
+        assert isinstance(node.op, ops.BatchNorm)
+        shape = node.output.shape
+        return math.prod(shape) // shape[node.op.axis] * _COPIES
+
+    def _check_statistics(self, both: Counterparts, first: Step, second: Step) -> None:
+        x, y = both.layers[0].node, both.layers[1].node
+        if both.role == "variance" and both.a and both.b:
+            learns = self._change(both.a, first).any(), self._change(both.b, second).any()
+            if learns[0] != learns[1]:
+                training_options.add_frozen(
+                    self.twins, self.ledger, (x, y), bool(learns[0]), "statistics"
+                )
+            elif learns[0] and not math.isclose(x.op.momentum, y.op.momentum, abs_tol=1e-6):  # type: ignore[attr-defined]
+                training_options.add_momentum(self.twins, self.ledger, (x, y))
+
+    def _report(self, apart: list[_Quantity]) -> None:
+        gradient = next((found for found in apart if found.kind.startswith("Gradient")), None)
+        first = gradient or apart[0]
+        place = f"{first.names[0]} and {first.names[1]}, by {first.error:.0e}"
+        detail = f"Going back from the loss, gradients first part at {place}."
+        if apart[0].kind == "Output":
+            detail = (
+                f"In training the outputs differ by {apart[0].error:.0e}. {detail * bool(gradient)}"
+            )
+        elif gradient is None:
+            detail = f"After a step the {first.kind.lower()} differs at {place}."
+        if self.ledger.findings:
+            self.ledger.note(detail.strip())
+        else:
+            fix = "Fix: look after this layer for a detach, stop_gradient or training-only step"
+            self.ledger.add(Cause.STRUCTURE, first.nodes or (None, None), detail.strip(), fix)
+
+    def _note_variance(self) -> None:
+        norms = [both.layers[0].node for both in self.weights if both.role == "variance"]
+        if norms and self.twins.a.framework != self.twins.b.framework:
+            cells = min(map(self._cells, norms))
+            self.ledger.note(
+                "Keras feeds BatchNorm's running variance the biased estimate, and PyTorch the "
+                f"unbiased one. No option changes that. At batch {self.batch} they differ by up to "
+                f"{1 / (cells - 1):.2%}, or 1/(N - 1) for N = {cells} values a channel."
+            )
+        if self.twins.a.framework != self.twins.b.framework:
+            self.ledger.note(
+                "Adam adds its epsilon before the bias correction in Keras, and after it in "
+                "PyTorch: the same number acts 32 times larger in Keras at step 1, and 1.3 times "
+                "at step 1,000. That matters only for gradients about as small as epsilon."
+            )
+
+
+def _at(
+    port: Port, ports: Sequence[Port], arrays: Sequence[np.ndarray | None]
+) -> np.ndarray | None:
+    array = arrays[ports.index(port)]
+    return None if array is None else array.transpose(port.order)
+
+
+def _of(weight: Weight, arrays: dict[int, np.ndarray]) -> np.ndarray | None:
+    if not all(id(variable.variable) in arrays for variable in variables(weight)):
+        return None
+    return arranged(weight, lambda variable: arrays[id(variable.variable)])
+
+
+def _persisting(attempts: list[list[_Quantity]]) -> list[int]:
+    return [
+        i for i, column in enumerate(zip(*attempts, strict=True)) if not any(x.ok for x in column)
+    ]

@@ -1,0 +1,109 @@
+"""`transfer_optimizer`."""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convtwin.backends.training import OptimizerError, Tracked
+from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras
+from convtwin.diagnosis.counterparts import Counterparts, arranged, counterparts, scatter, summands
+from convtwin.diagnosis.sides import both_sides
+from convtwin.diagnosis.twins import Twins, paired
+from convtwin.layouts.errors import printable
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.core import Weight
+from convtwin.layouts.pairing.anchors import variables
+from convtwin.transferring.verbs import check_pairing
+
+
+def transfer_optimizer(
+    optimizer: Any,
+    source: Any,
+    target: Any,
+    example: Any = None,
+    *,
+    learning_rate: Any = None,
+    pairs: Mapping[str, str] | None = None,
+) -> Any:
+    """An optimizer for `target` that goes on where the optimizer of `source` stands.
+
+    It carries the hyperparameters, the step count and every slot of SGD, Adam, AdamW or RMSprop.
+    `learning_rate` takes the place of a schedule, which cannot be carried. Neither model changes:
+    move the weights with `transfer`, `to_keras` or `to_torch`.
+    """
+    rule, tracked = _backend(source).read(optimizer, source, learning_rate is not None)
+    with ONE_AT_A_TIME:
+        twins = paired(*both_sides(source, target, example), pairs, trust_values=True)
+    check_pairing(twins)
+    known = {id(entry.variable): entry for entry in tracked}
+    for anchor in twins.pairing.only_a:
+        if any(id(v.variable) in known for weight in anchor.weights for v in variables(weight)):
+            raise OptimizerError(
+                printable(
+                    f"{anchor.name} has no partner in the target. Leave it out of the optimizer."
+                )
+            )
+    moved: dict[int, Tracked] = {}
+    for both in counterparts(twins):
+        _move(both, twins, known, moved)
+    if not moved:
+        raise OptimizerError("The target trains none of the weights that the optimizer holds.")
+    return _backend(target).write(rule, list(moved.values()), target, learning_rate)
+
+
+def _backend(model: Any) -> Any:
+    return importlib.import_module(
+        f"convtwin.backends.{'keras' if is_keras(model) else 'torch'}.optimizers"
+    )
+
+
+def _move(
+    both: Counterparts, twins: Twins, known: dict[int, Tracked], moved: dict[int, Tracked]
+) -> None:
+    def entries(weight: Weight) -> list[Tracked]:
+        return [known[id(v.variable)] for v in variables(weight) if id(v.variable) in known]
+
+    names = " and ".join(printable(layer.name) for layer in both.layers)
+    trained = [weight for weight in (summands(both.a) if both.a else ()) if entries(weight)]
+    if both.a is None or both.b is None:
+        if _is_cancelled(both, twins):
+            # Its gradient is zero, so blank slots are its state.
+            for variable in variables(both.b) if both.b and both.b.trainable else ():
+                _track(variable, next(iter(known.values())), moved)
+        elif trained or (both.b and both.b.trainable):
+            raise OptimizerError(f"{names} do not hold their {both.role} alike. Build them alike.")
+        return
+    if len(trained) > len(summands(both.b)):
+        raise OptimizerError(
+            f"Of {names}, the first trains two biases where the second has one, so their sum moves "
+            "twice as fast. Freeze each bias_hh with requires_grad_(False), and try again."
+        )
+    for old, new in zip(trained, summands(both.b), strict=False):
+        if not new.trainable:
+            raise OptimizerError(
+                f"Of {names}, only the first is trainable. Freeze both, or neither."
+            )
+        first = entries(old)[0]
+        for variable in variables(new):
+            _track(variable, first, moved)
+        for name in first.slots:
+            cells = arranged(old, lambda v, name=name: known[id(v.variable)].slots[name])  # type: ignore[misc]
+            scatter(new, cells, lambda v, name=name: moved[id(v.variable)].slots[name])  # type: ignore[misc]
+
+
+def _track(variable: Weight, like: Tracked, moved: dict[int, Tracked]) -> None:
+    slots = {name: np.zeros(variable.shape, x.dtype) for name, x in like.slots.items()}
+    entry = replace(like, variable=variable.variable, name=variable.name, slots=slots)
+    moved.setdefault(id(variable.variable), entry)
+
+
+def _is_cancelled(both: Counterparts, twins: Twins) -> bool:
+    """A bias that the BatchNorm after it subtracts again."""
+    side, layer = (twins.a, both.layers[0]) if both.a else (twins.b, both.layers[1])
+    after = side.graph.users[layer.node.output]
+    return (
+        both.role == "bias" and bool(after) and all(isinstance(n.op, ops.BatchNorm) for n in after)
+    )
