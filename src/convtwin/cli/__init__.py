@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from convtwin.cli import compare, convert, demo, endings, inspect, layout, transfer
+from convtwin.cli import compare, convert, demo, endings, inspect, layout, learn, train, transfer
 
 app = typer.Typer(
     cls=endings.Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
@@ -21,6 +21,8 @@ app.command(
 )(compare.compare)
 app.command(epilog="Example: convtwin inspect net.py:Net --input 1x3x32x32")(inspect.inspect)
 app.command(epilog="Example: convtwin layout in.npy out.npy --from NHWC --to NCHW")(layout.layout)
+app.command(epilog="Example: convtwin train mnist --framework both -o runs/mnist")(train.train)
+app.command(epilog="Example: convtwin learn same-padding")(learn.learn)
 
 
 def _show_version(wanted: bool) -> None:

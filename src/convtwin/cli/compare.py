@@ -35,6 +35,9 @@ def compare(
     weights: options.Weights = None,
     keys: options.Keys = None,
     pairs: options.Pairs = None,
+    training: Annotated[
+        bool, typer.Option("--training", help="Also find what differs only in training.")
+    ] = False,
     html: Annotated[
         Path | None,
         typer.Option(metavar="FILE", callback=options.expanded, help="Write the report as a page."),
@@ -70,7 +73,7 @@ def compare(
         subjects = Subjects([first, second], weights, keys, trust, [untrained] * 2, inputs, size)
         (a, b), example = subjects.open()
         announce("Comparing the layers...")
-        report = convtwin.compare(a, b, example, pairs=paired)
+        report = convtwin.compare(a, b, example, pairs=paired, training=training)
     for path, form in files:
         with writing(path) as draft:
             draft.write_text(form(report) + "\n", encoding="utf-8")

@@ -16,7 +16,7 @@ _FLAGS = {
         r"Name the \1 model, and give this file as its weights: net.py:Net --weights FILE"
     ),
     r"report\.show\(everything=True\)": "--all",
-    r"\bconvtwin\.(transfer|compare)\b": r"convtwin \1",
+    r"convtwin\.transfer(\(source, target, example\))?(?![\w(])": "convtwin transfer",
 }
 
 

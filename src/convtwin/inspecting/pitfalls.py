@@ -1,13 +1,15 @@
 """Where a hand-written port of a model would go wrong, and what is right there."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from convtwin.layouts.graph import boundary, ops, shapes
 from convtwin.layouts.graph.core import Graph, Node, Port, Value
 from convtwin.layouts.graph.simplify import is_non_negative
 
 Notes = Iterator[tuple[str, str]]  # each a title and its advice
+Orders = Callable[[Value], ops.Ints]
 
 _KERAS_EPSILON, _TORCH_EPSILON = 1e-3, 1e-5
 _FUNCTIONS = {
@@ -27,27 +29,38 @@ class Pitfall:
 
 def pitfalls(graph: Graph) -> list[Pitfall]:
     """For a simplified graph of fixed sizes."""
+    in_twin = twin_orders(graph)
     places: dict[tuple[str, str], dict[str, None]] = {}
     for node in (node for node in graph.nodes if node.output.live):
         place = node.site.name if node.site.scope else node.site.line or node.site.name
-        for check in (_reshapes, _axes, _windows, _resampling, _norms, _others):
-            for note in check(graph, node):
-                places.setdefault(note, {})[place] = None
+        for note in itertools.chain(
+            _reshapes(node, in_twin),
+            _axes(graph, node, in_twin),
+            _windows(graph, node),
+            _resampling(node),
+            _norms(graph, node),
+            _others(node),
+        ):
+            places.setdefault(note, {})[place] = None
     return [Pitfall(*note, tuple(layers)) for note, layers in places.items()]
 
 
-def order_in_twin(graph: Graph, value: Value) -> ops.Ints:
-    """How the value's axes are arranged in the other framework."""
-    return boundary.native_order(graph, Port("", value, ()), not graph.channels_last, {})
+def twin_orders(graph: Graph) -> Orders:
+    """How each value's axes are arranged in the other framework."""
+    last = not graph.channels_last
+    if any(isinstance(node.op, ops.Spatial) for node in graph.nodes):
+        # A tensor that leads to no convolution, such as attention's heads, then keeps its axes.
+        graph = replace(graph, channels_last=last)
+    return lambda value: boundary.native_order(graph, Port("", value, ()), last, {})
 
 
-def _reshapes(graph: Graph, node: Node) -> Notes:
+def _reshapes(node: Node, in_twin: Orders) -> Notes:
     if not isinstance(node.op, ops.Reshape):
         return
     x, y = node.inputs[0], node.output
 
     def is_reordered(value: Value, axes: ops.Ints) -> bool:
-        return len(axes) > 1 and tuple(a for a in order_in_twin(graph, value) if a in axes) != axes
+        return len(axes) > 1 and tuple(a for a in in_twin(value) if a in axes) != axes
 
     for before, after in shapes.reshape_groups(x.shape, y.shape):
         if is_reordered(x, before) or (len(before) == 1 and is_reordered(y, after)):
@@ -61,10 +74,10 @@ def _reshapes(graph: Graph, node: Node) -> Notes:
                 yield "Reshape", "It regroups a feature map's axes, whose order will differ."
 
 
-def _axes(graph: Graph, node: Node) -> Notes:
+def _axes(graph: Graph, node: Node, in_twin: Orders) -> Notes:
     op = node.op
     if isinstance(op, ops.Along | ops.Concat):
-        axis = order_in_twin(graph, node.output).index(op.axis)
+        axis = in_twin(node.output).index(op.axis)
         if axis != op.axis:
             name = op.function if isinstance(op, ops.Along) else "concatenation"
             yield "Axis", f"The {name} runs along axis {op.axis}, which becomes axis {axis}."
@@ -116,7 +129,7 @@ def _pools(graph: Graph, node: Node, op: ops.Pool, padded: bool) -> Notes:
         )
 
 
-def _resampling(graph: Graph, node: Node) -> Notes:
+def _resampling(node: Node) -> Notes:
     match op := node.op:
         case ops.ConvTranspose():
             yield (
@@ -160,7 +173,7 @@ def _norms(graph: Graph, node: Node) -> Notes:
         )
 
 
-def _others(graph: Graph, node: Node) -> Notes:
+def _others(node: Node) -> Notes:
     match op := node.op:
         case ops.Recurrent(cell="gru"):
             yield (

@@ -9,7 +9,7 @@ from typing import Any
 from convtwin.capture.capture import capture
 from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras, source_of
 from convtwin.inspecting.fields import describe, receptive_fields
-from convtwin.inspecting.pitfalls import Pitfall, order_in_twin, pitfalls
+from convtwin.inspecting.pitfalls import Pitfall, pitfalls, twin_orders
 from convtwin.layouts.errors import UnsupportedError
 from convtwin.layouts.graph.core import Graph, Node, Problem, Value, Weight, permuted
 from convtwin.layouts.graph.simplify import simplify
@@ -59,12 +59,12 @@ def survey(model: Any, example: Any = None) -> Survey:
 
 
 def _rows(graph: Graph, counts: Callable[[Weight], bool]) -> Iterator[Row]:
-    fields = receptive_fields(graph)
+    fields, in_twin = receptive_fields(graph), twin_orders(graph)
     batch = graph.inputs[0].value.shape[:1]
     counted: set[Weight] = set()
 
     def row(name: str, kind: str, value: Value, parameters: int) -> Row:
-        both = value.shape, permuted(value.shape, order_in_twin(graph, value))
+        both = value.shape, permuted(value.shape, in_twin(value))
         first, last = (s[s[:1] == batch :] for s in both[:: -1 if graph.channels_last else 1])
         return Row(name, kind, first, last, parameters, describe(fields.get(value, ())))
 
