@@ -208,6 +208,7 @@ ARITHMETIC = {
     "average": Case(lambda x: ops.average(x, 1, noise(7) ** 2), STEPS),
     "whole-batch": Case(lambda x: x - ops.mean(x), MAP),
     "dense": Case(L.Dense(3, "relu"), ROW, modules=("Linear",)),
+    "dense-with-lora": Case(L.Dense(3, lora_rank=2), ROW, permutes=None),
     "dense-on-a-map": after_conv(L.Dense(3), permutes=2),
     "einsum-dense": Case(
         L.EinsumDense("abc,cde->abde", (7, 2, 3), bias_axes="d"), STEPS, permutes=1
@@ -253,6 +254,7 @@ SHAPING = {
     "unstack": Case(lambda x: ops.unstack(x, axis=2), STEPS),
     "slices": after_conv(lambda x: [x[:, 1:-1, ::2], x[..., ::-1], x[:, 5:1:-2], x[:, 0, -1]]),
     "new-axis": Case(lambda x: x[:, None, 1:], ROW),
+    "slice-update": Case(L.Lambda(lambda x: ops.slice_update(x, (0, 2), 2 * x[:, :3]), ROW), ROW),
     "op-slice": Case(lambda x: ops.slice(x, (0, 1, 2), (-1, 3, 2)), STEPS),
     "take": after_conv(lambda x: ops.take(x, [2, 0, -1], axis=-1)),
     "flip-and-roll": after_conv(lambda x: ops.roll(ops.flip(x, 2), (1, -2), (1, 3))),
@@ -370,6 +372,12 @@ CUSTOM = {
     "class-token": Case(custom.Tokens(), EVEN, permutes=None),
     "positions": Case(custom.Positions(), STEPS, modules=("Embedding",)),
     "patches": Case(custom.Patches(), EVEN, permutes=None),
+    "shifted-windows": after_conv(
+        chain(custom.ShiftedWindows(), L.Conv2D(2, 1)), EVEN, permutes=None
+    ),
+    "generalised-mean": after_conv(custom.GeneralisedMean()),
+    "coordinates": Case(chain(custom.Coordinates(), L.Conv2D(2, 1)), MAP),
+    "cell-in-a-loop": Case(custom.Unrolled(), STEPS),
     "latents": Case(custom.Latents(), STEPS, permutes=None),
     "tied": Case(custom.Tied(), ROW, permutes=None),
     "channel-shuffle": after_conv(chain(custom.ChannelShuffle(), L.Conv2D(2, 1)), permutes=None),
@@ -389,6 +397,9 @@ CUSTOM = {
 
 OPEN_SIZES = {
     "same-with-stride": Free(chain(L.Conv2D(3, 3, 2, "same"), L.DepthwiseConv2D(4, 3, "same"))),
+    "still-in-every-trace": Case(
+        chain(L.MaxPool2D(1, 100), L.Conv2D(3, 2, 2, "same")), MAP, other_sizes=((130, 220, 4),)
+    ),
     "stride-beyond-kernel": Free(L.Conv2D(3, 2, 4, "same")),
     "max": Free(L.MaxPool2D(3, 2, "same")),
     "average": Free(L.AvgPool2D(3, 2, "same")),

@@ -1,6 +1,7 @@
 """Custom layers and subclassed models, written as users write them."""
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 
@@ -66,6 +67,59 @@ class Tied(layers.Layer):
 
     def call(self, x):
         return ops.matmul(self.encode(x), ops.transpose(self.encode.kernel))
+
+
+class ShiftedWindows(layers.Layer):
+    """Swin's attention: rolled windows, and a bias that is looked up by relative position."""
+
+    def build(self, shape):
+        self.qkv = layers.Dense(3 * shape[-1])
+        self.qkv.build(shape)
+        self.table = self.add_weight((9, 2), name="table")
+        offsets = np.arange(16).reshape(4, 4) % 9
+        self.index = keras.Variable(offsets, dtype="int32", trainable=False)
+
+    def call(self, x):
+        _, height, width, depth = x.shape
+        x = ops.roll(x, shift=[-1, -1], axis=[1, 2])
+        x = ops.reshape(x, (-1, height // 2, 2, width // 2, 2, depth))
+        x = ops.reshape(ops.transpose(x, (0, 1, 3, 2, 4, 5)), (-1, 4, depth))
+        qkv = ops.transpose(ops.reshape(self.qkv(x), (-1, 4, 3, 2, depth // 2)), (2, 0, 3, 1, 4))
+        bias = ops.reshape(ops.take(self.table, ops.reshape(self.index, (-1,)), axis=0), (4, 4, -1))
+        scores = qkv[0] @ ops.transpose(qkv[1], (0, 1, 3, 2)) + ops.transpose(bias, (2, 0, 1))
+        x = ops.transpose(keras.activations.softmax(scores) @ qkv[2], (0, 2, 1, 3))
+        x = ops.reshape(x, (-1, height // 2, width // 2, 2, 2, depth))
+        return ops.reshape(ops.transpose(x, (0, 1, 3, 2, 4, 5)), (-1, height, width, depth))
+
+
+class GeneralisedMean(layers.Layer):
+    def build(self, shape):
+        self.power = self.add_weight((1,), "ones")
+
+    def call(self, x):
+        x = ops.power(ops.maximum(x, 1e-6), self.power)
+        return ops.power(ops.mean(x, (1, 2)), 1.0 / self.power)
+
+
+class Coordinates(layers.Layer):
+    def call(self, x):
+        batch, height, width, _ = ops.shape(x)
+        grid = ops.stack(ops.meshgrid(ops.linspace(-1, 1, width), ops.linspace(-1, 1, height)), -1)
+        return ops.concatenate([x, ops.repeat(ops.cast(grid, x.dtype)[None], batch, 0)], -1)
+
+
+class Unrolled(layers.Layer):
+    """A stock cell in a Python loop."""
+
+    def build(self, shape):
+        self.cell = layers.GRUCell(3)
+        self.cell.build((shape[0], shape[2]))
+
+    def call(self, x):
+        state = [ops.zeros((ops.shape(x)[0], 3))]
+        for step in ops.unstack(x, axis=1):
+            y, state = self.cell(step, state)
+        return y
 
 
 class ChannelShuffle(layers.Layer):

@@ -243,6 +243,24 @@ def test_source_and_random_state_are_unchanged():
     assert state() == before
 
 
+def test_reloaded_model_keeps_its_dropout(tmp_path):
+    model = cnn()
+    model.save(tmp_path / "model.keras")
+    port = convtwin.to_torch(keras.saving.load_model(tmp_path / "model.keras"))
+    assert port.drop.p == 0.5
+    assert_close(port(first(IMAGES)), model(IMAGES))
+
+
+def test_channels_first_as_the_global_setting():
+    keras.config.set_image_data_format("channels_first")
+    try:
+        steps = [L.Rescaling([1, 2, 3]), L.Conv2D(4, 3), L.UpSampling2D(), L.Flatten(), L.Dense(2)]
+        model, images = sequential((3, 7, 10), *steps), first(IMAGES)
+        assert_close(convtwin.to_torch(model)(images), model(images.numpy()))
+    finally:
+        keras.config.set_image_data_format("channels_last")
+
+
 def test_port_owns_its_weights():
     model = cnn()
     expected = model(IMAGES)

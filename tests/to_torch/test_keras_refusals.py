@@ -52,6 +52,7 @@ REFUSED = {
     ),
     "is control flow": lambda: code(lambda x: ops.fori_loop(0, 2, lambda _, y: y * y, x)),
     "out to NumPy": lambda: code(lambda x: ops.convert_to_tensor(np.tanh(x.numpy()))),
+    "bare None": lambda: code(lambda x: x[None][0]),
     "Python list": lambda: code(lambda x: x - [1.0, 2.0, 3.0, 4.0]),
     "operation Sort is not supported": lambda: code(ops.sort),
     "changed between runs": lambda: code(lambda x: x + keras.random.normal(ops.shape(x))),

@@ -24,6 +24,7 @@ _CAUSES = {
     "actual numerical value": "takes its values out to NumPy or Python. Use keras.ops",
     "attribute 'numpy'": "takes its values out to NumPy or Python. Use keras.ops",
     "Invalid dtype: list": "has a Python list as an operand. Wrap it in np.array",
+    "Unsupported key type": "indexes by a bare None or an array. Use ops.expand_dims or ops.take",
     "attribute 'assign": "updates a variable as it runs. Pass that state in and out instead",
 }
 

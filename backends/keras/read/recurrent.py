@@ -79,6 +79,12 @@ def _recurrent(b: Context, layer: Any, x: Value, initial_state: Any = ()) -> Any
     return [y, *finals] if layer.return_state else y
 
 
+@reads_layer("LSTMCell GRUCell SimpleRNNCell")
+def _one_step(b: Context, cell: Any, x: Value, states: Any) -> Any:
+    _, last = _run(b, b.unsqueeze(x, 1), [cell], keras.tree.flatten(states))
+    return [last[0], *last]
+
+
 @reads_layer("Bidirectional")
 def _bidirectional(b: Context, layer: Any, x: Value, initial_state: Any = ()) -> Any:
     _check_stateless(layer)

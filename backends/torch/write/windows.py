@@ -26,7 +26,10 @@ def _pad_for(w: TorchWriter, op: ops.Conv | ops.Pool, x: Expression, value: floa
     """The input, padded where the layer cannot do that itself, and the layer's own `padding`."""
     kernel, fill = shapes.kernel_size(op, w.node.inputs), option(value, 0.0)
     pads = shapes.fixed_same_padding(w.node) if op.padding == "same" else op.padding
-    if pads is None:
+    # A deep map can have one size in every trace and another beyond them.
+    is_open = not all(is_fixed(port.value.shape[1:]) for port in w.graph.inputs)
+    strided = any(k > 1 and s > 1 for k, s in zip(kernel, op.stride, strict=True))
+    if pads is None or (op.padding == "same" and strided and is_open):
         extents = Literal(tuple(map(geometry.extent, kernel, op.dilation)), "extents")
         return w.step(Call("pad_same", x, extents, Literal(op.stride, "strides"), value=fill)), 0
     limits = _own_padding_limits(w, op)
