@@ -12,6 +12,7 @@ import keras
 
 from convtwin.backends.keras.files import (
     bytecode,
+    old_layers,
     old_values,
     private,
     screening,
@@ -104,6 +105,8 @@ def _builder(saved: Saved, trust: bool) -> Callable[[], Any]:
     screening.check_graph_size(config)
     for entry in entries:
         entry.pop("compile_config", None)
+        if is_current and entry.get("module") == "keras.layers":
+            entry["config"] = old_layers.upgraded(entry["class_name"], entry["config"])
     for entry in [] if trust else screening.entries(config):
         screening.check_runs_no_code(entry)
         if is_current:
@@ -111,7 +114,7 @@ def _builder(saved: Saved, trust: bool) -> Callable[[], Any]:
     functions = bytecode.extract_functions(config) if trust else {}
 
     def build() -> Any:
-        with keras.saving.custom_object_scope(functions):
+        with private.also_registered(functions):
             if is_current and "module" in config:
                 return private.deserialize(copy.deepcopy(config), safe=not trust)
             return Rebuilder(version).make(old_values.decoded(config))

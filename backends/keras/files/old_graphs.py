@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import keras
 
 from convtwin.backends.keras.files import old_layers, private, tf_functions, tf_nodes
-from convtwin.backends.keras.files.old_layers import Config
+from convtwin.backends.keras.files.old_layers import Config, is_current
 from convtwin.backends.saved import LoadError, explained
 
 _CONSTANT = "_CONSTANT_VALUE"
@@ -58,6 +58,8 @@ class Rebuilder:
             return self._functional(config)
         if kind in _FUNCTION_LAYERS:
             return tf_functions.named(config["function"])
+        if kind in ("AddLoss", "AddMetric"):  # They lead to no output.
+            return lambda inputs: inputs
         if kind == "TensorFlowOpLayer":
             return tf_nodes.function_of(config)
         enlarge = self._is_standalone and old_layers.corner_aligned(entry)
@@ -91,7 +93,8 @@ class Rebuilder:
             for count, node in enumerate(entry["inbound_nodes"])
         }
         ends = [_with_outputs(config[side]) for side in ("input_layers", "output_layers")]
-        if self.major > 2:
+        # Keras 3 counts a nested graph's calls from 1 here, and from 0 in arguments.
+        if any(is_current(node) for entry in entries.values() for node in entry["inbound_nodes"]):
             ends = _replace(ends, lambda x: x._replace(call=x.call - _is_graph(entries[x.layer])))
         calls, ends = _counted_from_zero([calls, ends])
         results = {
@@ -164,7 +167,7 @@ def _single(items: Any) -> Any:
 
 
 def _arguments(node: Any, keeps_structure: bool) -> tuple[list[Any], Config]:
-    if isinstance(node, dict) and "args" in node and "kwargs" in node:
+    if is_current(node):
         return _with_outputs(node["args"]), _with_outputs(node["kwargs"])
     # Keras 2 attaches the keyword arguments to each tensor of the first argument.
     kwargs: Config = {}

@@ -26,15 +26,16 @@ _FUNCTIONS = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
 _RENAMED_OPTIONS = {"LeakyReLU": {"alpha": "negative_slope"}, "ReLU": {"theta": "threshold"}}
 # Keras 2 wrote these, and they changed no output.
 _IGNORED = {
-    ".*": "batch_input_shape dynamic",
+    ".*": "batch_input_shape dynamic rng_type",
     "(Depthwise|Separable)Conv.D": "groups kernel_initializer kernel_regularizer kernel_constraint",
     "Conv.DTranspose": "groups",
     "BatchNormalization": "fused virtual_batch_size adjustment",
     "(LSTM|GRU|SimpleRNN)(Cell)?": "implementation input_dim input_length",
     "RNN|Bidirectional": "num_constants",
     "Embedding": "input_length",
-    "SpatialDropout.D": "noise_shape",
-    "MultiHeadAttention": "query_shape key_shape value_shape",
+    "SpatialDropout.D": "noise_shape trainable",
+    "MultiHeadAttention": "query_shape key_shape value_shape softmax_robust_masking",
+    "Softmax": "robust_masking",
 }
 # Keras 3 lacks these, which is no loss while they are off.
 _SWITCHED_OFF = ("time_major", "causal", "enable_caching_device", "ragged")
@@ -62,15 +63,25 @@ def make_layer(entry: Config, major: int, make_nested: Callable[[Config], Any]) 
     if name == "Lambda":
         return _lambda(config, major)
     # Keras 3 writes operations into an .h5 file like layers, but only layers can be trainable.
-    if major > 2 and "trainable" not in config and (operation := private.operation_class(name)):
+    is_operation = "trainable" not in config and any(
+        map(is_current, entry.get("inbound_nodes", []))
+    )
+    if is_operation and (operation := private.operation_class(name)):
         return operation.from_config(config)
     name = _RENAMED.get(name, name)
     kind = getattr(keras.layers, name, None) or getattr(private.old_layers, name, None)
     if not (isinstance(kind, type) and issubclass(kind, keras.Layer)):
         raise unknown(name)
-    config = _upgraded(name, config) if major == 2 else config
+    for defaults in _rows(_OLD_DEFAULTS, name) if major == 2 else []:
+        config = defaults | config
+    config = upgraded(name, config)
     options = {key: _option(key, value, major, make_nested) for key, value in config.items()}
     return kind(**{key: value for key, value in options.items() if value is not NotImplemented})
+
+
+def is_current(node: Any) -> bool:
+    """Whether a call is recorded as Keras 3 records it."""
+    return isinstance(node, dict) and node.keys() == {"args", "kwargs"}
 
 
 def registered(entry: Config) -> Any:
@@ -91,15 +102,15 @@ def _rows(table: dict[str, Any], name: str) -> list[Any]:
     return [row for pattern, row in table.items() if re.fullmatch(pattern, name)]
 
 
-def _upgraded(name: str, config: Config) -> Config:
-    for defaults in _rows(_OLD_DEFAULTS, name):
-        config = defaults | config
+def upgraded(name: str, config: Config) -> Config:
+    """A stock layer's options as Keras 3 spells them."""
+    config = dict(config)
     for renamed in _rows(_RENAMED_OPTIONS, name):
         config = {renamed.get(key, key): value for key, value in config.items()}
     for key in " ".join(_rows(_IGNORED, name)).split():
         config.pop(key, None)
     for key in _SWITCHED_OFF:
-        if config.pop(key, False):
+        if name != "InputLayer" and config.pop(key, False):
             raise LoadError(
                 f"the layer {config.get('name')!r} has {key}=True, which Keras 3 lacks."
             )
@@ -111,7 +122,7 @@ def _upgraded(name: str, config: Config) -> Config:
             )
         config["axis"] = axes[0]
     # Before 2.3 this was the dtype of the model's input, and did not set that of the weights.
-    if "float" not in str(config.get("dtype")) and name in ("Embedding", "Conv2D", "Dense"):
+    if name == "Embedding" and config.get("dtype") in ("int32", "int64"):
         config.pop("dtype", None)
     return config
 

@@ -21,6 +21,12 @@ def deserialize(config: Any, safe: bool) -> Any:
         return keras.saving.deserialize_keras_object(config)
 
 
+def also_registered(objects: dict[str, Any]) -> Any:
+    """A scope of custom objects that keeps the caller's, where Keras's own would hide them."""
+    outer = global_state.get_global_attribute("custom_objects_scope_dict") or {}
+    return keras.saving.custom_object_scope(outer | objects)
+
+
 def without_values(build: Callable[[], Any]) -> tuple[Any, list[Any]]:
     """What `build` returns, and its variables, which take no memory until they are initialized."""
     try:

@@ -157,6 +157,21 @@ def _l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12) -> Any:
     return x * ops.rsqrt(ops.maximum(_reduction("sum")(ops.square(x), axis, True), epsilon))
 
 
+def _norm(x: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool = False) -> Any:
+    if ord != "euclidean" and np.size(axis) > 1:
+        raise LoadError("it takes a matrix norm, which has no known Keras 3 form.", f"{INTO}.")
+    power = 2 if ord == "euclidean" else ord
+    if power == math.inf:
+        return _reduction("max")(ops.abs(x), axis, keepdims)
+    return _reduction("sum")(ops.abs(x) ** power, axis, keepdims) ** (1 / power)
+
+
+def _gather(x: Any, indices: Any, axis: int = 0, batch_dims: int = 0) -> Any:
+    if batch_dims:
+        raise LoadError("it gathers with batch_dims, which has no known Keras 3 form.", f"{INTO}.")
+    return _library([x, indices]).take(x, *_alike(indices), axis)
+
+
 def _clip(x: Any, clip_value_min: Any, clip_value_max: Any) -> Any:
     return _binary("maximum")(_binary("minimum")(x, clip_value_max), clip_value_min)
 
@@ -235,7 +250,8 @@ _FUNCTIONS: dict[str, Function] = {
     "roll": lambda x, shift, axis: ops.roll(x, shift, axis),
     "tile": lambda x, multiples: ops.tile(x, tuple(map(int, multiples))),
     "repeat": lambda x, repeats, axis=None: ops.repeat(x, repeats, axis),
-    "gather": lambda x, indices, axis=0: ops.take(x, *_alike(indices), axis),
+    "gather": _gather,
+    "norm": _norm,
     "shape": _shape,
     "reshape": _reshape,
     "getitem": _getitem,

@@ -72,7 +72,9 @@ def _listed(group: h5py.Group, key: str) -> list[str]:
 
 
 def _arrays(group: h5py.Group) -> list[Array]:
-    return [Array(name, group[name]) for name in _listed(group, "weight_names")]
+    """Without the state of random generators, which some versions kept among the weights."""
+    names = _listed(group, "weight_names")
+    return [Array(name, group[name]) for name in names if _leaf(name) != "StateVar"]
 
 
 def _leaf(path: str) -> str:

@@ -1,6 +1,7 @@
 """What each kind of PyTorch file holds, on the CPU."""
 
 import tarfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ def torchscript(path: Path, trust: bool) -> Any:
             "it is a TorchScript program",
             "Where it was made, run torch.save(torch.jit.load(path).state_dict(), 'weights.pt')",
         )
-    with path.open("rb") as file:
+    # PyTorch warns that the format is deprecated, which the reader of a file cannot help.
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         return torch.jit.load(file, map_location="cpu").state_dict()
 
 
