@@ -6,8 +6,9 @@ not allow, and they would load PyTorch into a Keras run.
 
 import gzip
 import pickle
+import struct
 import tarfile
-from collections.abc import Iterable
+import zlib
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,10 +30,11 @@ _CIFAR10_BATCHES = {"train": [f"data_batch_{n}" for n in range(1, 6)], "test": [
 def read_mnist(root: Path) -> Arrays:
     """The four idx files, gzipped or not, from a torchvision root or a folder below it."""
     folders = [root / "MNIST" / "raw", root / "raw", root]
-    return {
-        key: _read_idx(_first(folder / file for folder in folders for file in (name, f"{name}.gz")))
-        for key, name in MNIST_FILES.items()
-    }
+    arrays = {}
+    for key, name in MNIST_FILES.items():
+        places = [folder / file for folder in folders for file in (name, f"{name}.gz")]
+        arrays[key] = _read_idx(_first(places))
+    return arrays
 
 
 def read_cifar10(root: Path) -> Arrays:
@@ -60,25 +62,25 @@ def read_cifar10(root: Path) -> Arrays:
     return arrays
 
 
-def _first(places: Iterable[Path]) -> Path:
-    found = next(filter(Path.is_file, places), None)
-    if found is None:
-        raise FileNotFoundError("its files are not all there")
-    return found
+def _first(places: list[Path]) -> Path:
+    for place in places:
+        if place.is_file():
+            return place
+    raise FileNotFoundError(f"found no {places[-1].name}")
 
 
 def _read_idx(path: Path) -> NDArray[np.uint8]:
     """Two zeros, 8 for bytes, the rank, each size in four bytes, and then the values."""
-    content = path.read_bytes()
-    if path.suffix == ".gz":
-        content = gzip.decompress(content)
-    if len(content) < 4 or not content.startswith(b"\0\0\x08"):
-        raise ValueError(f"{path.name} is not an idx file")
-    shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
-    values = np.frombuffer(content, np.uint8, offset=4 + shape.nbytes)
-    if values.size != shape.prod():
-        raise ValueError(f"{path.name} has {values.size:,} values of {shape.prod():,}")
-    return values.reshape(shape)
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            content = file.read()
+        magic, rank = struct.unpack_from("3sB", content)
+        shape = struct.unpack_from(f">{rank}I", content, 4)
+        if magic == b"\0\0\x08":
+            return np.frombuffer(content, np.uint8, offset=4 + 4 * rank).reshape(shape)
+    except (EOFError, ValueError, gzip.BadGzipFile, struct.error, zlib.error) as error:
+        raise ValueError(f"{path.name} is damaged or cut short") from error
+    raise ValueError(f"{path.name} is not an idx file of bytes")
 
 
 def _read_batch(file: IO[bytes]) -> tuple[NDArray[np.uint8], list[int]]:

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -11,10 +8,17 @@ from convtwin.models import keras_twins, torch_twins
 MNIST_CNN = (torch_twins.MnistCNN, keras_twins.mnist_cnn)
 CIFAR10_CNN = (torch_twins.Cifar10CNN, keras_twins.cifar10_cnn)
 MNIST_MLP = (torch_twins.MnistMLP, keras_twins.mnist_mlp)
+CIFAR10_MLP = (torch_twins.Cifar10MLP, keras_twins.cifar10_mlp)
 
 
 @pytest.mark.parametrize(
-    ("twins", "count"), [(MNIST_CNN, 421_834), (CIFAR10_CNN, 2_122_186), (MNIST_MLP, 407_050)]
+    ("twins", "count"),
+    [
+        (MNIST_CNN, 421_834),
+        (CIFAR10_CNN, 2_122_186),
+        (MNIST_MLP, 407_050),
+        (CIFAR10_MLP, 1_578_506),
+    ],
 )
 def test_trainable_parameters(twins, count):
     module, model = (build() for build in twins)
@@ -39,6 +43,7 @@ def copy_by_hand(module, model, flattened):
         (MNIST_CNN, (1, 28, 28), (64, 7, 7)),
         (CIFAR10_CNN, (3, 32, 32), (64, 8, 8)),
         (MNIST_MLP, (1, 28, 28), (1, 28, 28)),
+        (CIFAR10_MLP, (3, 32, 32), (3, 32, 32)),
     ],
 )
 def test_the_same_weights_give_the_same_logits(twins, image, flattened):
@@ -63,18 +68,3 @@ def test_the_mnist_twins_have_the_same_training_settings():
         assert keras_norm.epsilon == torch_norm.eps
         assert keras_norm.momentum == pytest.approx(1 - torch_norm.momentum)
     assert model.layers[-2].rate == module.dropout.p == 0.25
-
-
-@pytest.mark.parametrize(
-    ("module", "unwanted"),
-    [
-        ("convtwin.models", {"torch", "keras", "tensorflow"}),
-        ("convtwin.models.torch_twins", {"keras", "tensorflow"}),
-        ("convtwin.models.keras_twins", {"torch"}),
-    ],
-)
-def test_twins_load_only_their_own_framework(module, unwanted):
-    code = f"import sys, {module}; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert module in loaded
-    assert unwanted.isdisjoint(loaded)

@@ -57,7 +57,7 @@ def predictions(
     data_set: DataSet, test: Images, predicted: Mapping[str, NDArray[np.int64]]
 ) -> Figure:
     """For each twin, the first test images that it got right and the first that it got wrong."""
-    figure = Figure((1.2 * _COLUMNS, 1.5 * _ROWS * len(predicted)), layout="constrained")
+    figure = Figure((1.35 * _COLUMNS, 1.55 * _ROWS * len(predicted)), layout="constrained")
     panels = figure.subfigures(len(predicted), squeeze=False, hspace=0.04)[:, 0]
     for panel, (name, classes) in zip(panels, predicted.items(), strict=True):
         _draw_grid(panel, name, data_set, test, classes)
@@ -69,7 +69,7 @@ def _draw_grid(
 ) -> None:
     right, wrong = np.flatnonzero(classes == test.labels), np.flatnonzero(classes != test.labels)
     panel.suptitle(
-        f"{name}: the first of {len(right):,} right (✓) and of {len(wrong):,} wrong (✗)",
+        f"{name}: {len(right):,} right (✓) and {len(wrong):,} wrong (✗), the first few of each",
         weight="bold",
     )
     # At 99%, the first images alone would seldom show a mistake.
