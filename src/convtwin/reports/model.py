@@ -58,7 +58,7 @@ _LESSONS = {
     Cause.MISSING_BIAS: "wiring",
     Cause.ACTIVATION: "activations",
     Cause.EXTRA_SOFTMAX: "activations",
-    Cause.WRONG_AXIS: "activations",
+    Cause.WRONG_AXIS: "layouts",
     Cause.RESIZE: "resize-shuffle",
     Cause.SHUFFLE_ORDER: "resize-shuffle",
     Cause.CONCAT_ORDER: "wiring",

@@ -1,0 +1,1 @@
+"""How convolutional networks work."""

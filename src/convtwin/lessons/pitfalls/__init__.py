@@ -1,0 +1,1 @@
+"""What goes wrong between PyTorch and Keras without raising."""
