@@ -113,6 +113,7 @@ def test_safetensors_into_a_wrapped_model(path):
         (lambda a, b: {"model": a, "model_ema": prefixed("module.", b)}, ("model", "model_ema")),
         (lambda a, b: {"sd": prefixed("net.", a) | prefixed("ema.", b)}, ("sd.net", "sd.ema")),
         (lambda a, b: a | prefixed("ema.", b), ("", "ema")),
+        (lambda a, b: {"net": a, "ema": argparse.Namespace(shadow=b)}, ("net", "ema.shadow")),
     ],
 )
 def test_raw_and_averaged_weights(path, pack, keys):

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import keras
 
 from convtwin.backends.keras.files import old_layers, private, tf_functions, tf_nodes
-from convtwin.backends.keras.files.old_layers import Config, is_current
+from convtwin.backends.keras.files.old_layers import Config, is_current, valid_name
 from convtwin.backends.saved import LoadError, explained
 
 _CONSTANT = "_CONSTANT_VALUE"
@@ -78,17 +78,21 @@ class Rebuilder:
             elif shape := config.get("build_input_shape"):
                 steps.insert(0, old_layers.input_layer({"batch_shape": shape}, f"{names[0]}_input"))
         if all(isinstance(step, keras.Layer) for step in steps):
-            return _finished(keras.Sequential(steps, name=_model_name(config)), config, layers)
+            return _finished(
+                keras.Sequential(steps, name=valid_name(config.get("name"))), config, layers
+            )
         x, namer = steps[0].output, _Namer(layers)
         for name, step in zip(names[-len(steps) + 1 :], steps[1:], strict=True):
             x = namer.named(step(x), name)
-        return _finished(keras.Model(steps[0].output, x, name=_model_name(config)), config, layers)
+        return _finished(
+            keras.Model(steps[0].output, x, name=valid_name(config.get("name"))), config, layers
+        )
 
     def _functional(self, config: Config) -> Any:
         entries = {entry["name"]: entry for entry in config["layers"]}
         steps = {name: self.make(entry) for name, entry in entries.items()}
         calls = {
-            (name, count): _arguments(node, entry["class_name"] in _FUNCTION_LAYERS)
+            (name, count): _arguments(node, entry["class_name"] in _FUNCTION_LAYERS, steps[name])
             for name, entry in entries.items()
             for count, node in enumerate(entry["inbound_nodes"])
         }
@@ -117,7 +121,9 @@ class Rebuilder:
                 made = namer.named(steps[name](*args, **kwargs), name)
                 results[call] = keras.tree.flatten(made)
         inputs, outputs = (_single(side) for side in _replace(ends, tensor))
-        return _finished(keras.Model(inputs, outputs, name=_model_name(config)), config, steps)
+        return _finished(
+            keras.Model(inputs, outputs, name=valid_name(config.get("name"))), config, steps
+        )
 
 
 class _Namer:
@@ -130,7 +136,7 @@ class _Namer:
 
     def named(self, result: Any, name: str) -> Any:
         for operation in private.new_operations(result, self._seen):
-            operation.name = name.replace("/", "_")
+            operation.name = valid_name(name)
             while operation.name in self._taken:
                 operation.name += "_part"
             self._taken.add(operation.name)
@@ -150,10 +156,6 @@ def _name(entry: Config) -> Any:
     return entry.get("name") or (config.get("name") if isinstance(config, dict) else None)
 
 
-def _model_name(config: Config) -> str | None:
-    return (config.get("name") or "").replace("/", "_") or None
-
-
 def _label(entry: Config) -> str:
     return f"{_name(entry) or 'the model'!r:.80} ({entry.get('class_name')!s:.80})"
 
@@ -166,12 +168,15 @@ def _single(items: Any) -> Any:
     return items[0] if isinstance(items, list) and len(items) == 1 else items
 
 
-def _arguments(node: Any, keeps_structure: bool) -> tuple[list[Any], Config]:
+def _arguments(node: Any, keeps_structure: bool, step: Any) -> tuple[list[Any], Config]:
     if is_current(node):
         return _with_outputs(node["args"]), _with_outputs(node["kwargs"])
     # Keras 2 attaches the keyword arguments to each tensor of the first argument.
     kwargs: Config = {}
     first = _with_outputs(node, kwargs)
+    # It also moves a recurrent layer's initial state into the first argument.
+    if isinstance(step, keras.layers.RNN | keras.layers.Bidirectional) and len(first) > 1:
+        return first[:1], _with_outputs(kwargs) | {"initial_state": first[1:]}
     return [first if keeps_structure else _single(first)], _with_outputs(kwargs)
 
 

@@ -49,9 +49,9 @@ _OLD_DEFAULTS: dict[str, Config] = {
 
 def make_layer(entry: Config, major: int, make_nested: Callable[[Config], Any]) -> Any:
     """`major` is the version of Keras that saved it."""
-    name, config = entry["class_name"], dict(entry["config"])
+    name, config = str(entry["class_name"]), dict(entry["config"])
     if "name" in config:
-        config["name"] = config["name"].replace("/", "_")
+        config["name"] = valid_name(config["name"])
     if custom := registered(entry):
         config.pop("batch_input_shape", None)
         if major == 2:
@@ -79,6 +79,11 @@ def make_layer(entry: Config, major: int, make_nested: Callable[[Config], Any]) 
     return kind(**{key: value for key, value in options.items() if value is not NotImplemented})
 
 
+def valid_name(name: str | None) -> str | None:
+    """Keras 3 keeps the slash for the paths of variables."""
+    return name and name.replace("/", "_")
+
+
 def is_current(node: Any) -> bool:
     """Whether a call is recorded as Keras 3 records it."""
     return isinstance(node, dict) and node.keys() == {"args", "kwargs"}
@@ -94,7 +99,7 @@ def input_layer(config: Config, name: str | None) -> Any:
         batch_shape=tuple(config.get("batch_input_shape") or config["batch_shape"]),
         dtype=keras.dtype_policies.get(config.get("dtype") or "float32").variable_dtype,
         sparse=config.get("sparse", False),
-        name=name,
+        name=valid_name(name),
     )
 
 
@@ -143,8 +148,8 @@ def _training_aid(home: Any, saved: Any) -> Any:
     """These change no trained model's output, so that one that is not at hand can be left out."""
     entry = saved if isinstance(saved, dict) else {"class_name": saved, "config": {}}
     name = str(entry.get("class_name")).removesuffix("V2")
-    kind = registered(entry) or getattr(home, name, None)
-    if not (isinstance(kind, type) and isinstance(entry["config"], dict)):
+    kind: Any = registered(entry) or getattr(home, name, None)
+    if not (hasattr(kind, "from_config") and isinstance(entry["config"], dict)):
         return NotImplemented
     return kind.from_config({k: v for k, v in entry["config"].items() if k != "dtype"})
 

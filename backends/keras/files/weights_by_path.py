@@ -40,7 +40,7 @@ def plan(model: Any, roots: list[h5py.Group], assets: Path | None) -> Callable[[
     )
 
     def label(place: Place, key: str) -> str:
-        variable = _state(layers[place]).get(key) if place in layers else None
+        variable: Any = _state(layers[place]).get(key) if place in layers else None
         where = "/".join((*place, key))
         return (
             f"{layers[place].name}/{variable.name} ({where})" if _is_variable(variable) else where

@@ -54,6 +54,8 @@ def places(checkpoint: Any) -> dict[str, Any]:
         if len(path) > MAX_NESTING:
             raise LoadError(f"it is nested deeper than the limit of {MAX_NESTING} levels.")
         seen.add(id(item))
+        if isinstance(item, Foreign) and isinstance(item.state, dict) and not item.is_module:
+            item.update(item.state)  # A pickled helper, such as an averager, may hold weights.
         found[".".join(path)] = item
         if not is_module(item):
             items = item.items() if isinstance(item, Mapping) else enumerate(item)
