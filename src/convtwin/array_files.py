@@ -18,11 +18,11 @@ from numpy.lib import format as npy
 from convtwin.files import writing
 from convtwin.layouts.arrays import axis_order, convert
 from convtwin.layouts.errors import ConvtwinError, LayoutError
-from convtwin.layouts.graph.core import permuted
 from convtwin.layouts.tiling import transposed_copy
 
 BLOCK_BYTES = 2**24
 Shape = tuple[int, ...]
+Sizes = Shape | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def _stream(file: IO[bytes], result: IO[bytes], source: str, target: str) -> Cha
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which could run code")
     order = axis_order(shape, source, target)
-    after = permuted(shape, order)
+    after = tuple(shape[axis] for axis in order)
     header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": after}
     npy.write_array_header_1_0(result, header)
     if math.prod(shape) * dtype.itemsize:
@@ -132,7 +132,7 @@ def _transpose_in_blocks(
             file.seek(read_from + offset)
             file.readinto(run)  # type: ignore[attr-defined]
         block = transposed_copy(block, order)
-        for offset, run in _runs(block, permuted(corner, order), permuted(shape, order)):
+        for offset, run in _runs(block, np.take(corner, order), np.take(shape, order)):
             result.seek(write_from + offset)
             result.write(run)
 
@@ -152,7 +152,7 @@ def _block_shape(shape: Shape, order: Sequence[int], cells: int) -> Shape:
     return tuple(block)
 
 
-def _runs(block: np.ndarray, corner: Shape, whole: Shape) -> Iterator[tuple[int, memoryview]]:
+def _runs(block: np.ndarray, corner: Sizes, whole: Sizes) -> Iterator[tuple[int, memoryview]]:
     """The block's bytes as the pieces that lie unbroken in the whole array, with their offsets."""
     broken = max((axis for axis, n in enumerate(whole) if block.shape[axis] < n), default=0)
     strides = [math.prod(whole[axis + 1 :]) * block.itemsize for axis in range(len(whole))]

@@ -59,6 +59,17 @@ def test_a_keras_model_names_its_layout_and_its_inputs(net, here):
     assert "Pass --input" in refused("inspect net.py:Net", here)
 
 
+def test_a_wrong_shape_is_not_cut_until_it_fits():
+    with pytest.raises(ExampleError, match="Pass --input 1x8x32x32"):
+        example(nn.Conv2d(8, 2, 3), "32x32x8")
+
+
+def test_a_dict_of_keras_inputs_takes_them_in_any_order():
+    inputs = {"z": keras.Input((5, 4), name="z"), "a": keras.Input((4,), name="a")}
+    model = keras.Model(inputs, keras.ops.mean(inputs["z"], 1) + inputs["a"])
+    assert [x.shape for x in example(model, "5x4", "4")] == [(1, 4), (1, 5, 4)]
+
+
 def test_arrays(net, here):
     data = np.arange(20 * 3 * 8 * 12).reshape(20, 3, 8, 12)
     for array in (data.astype(">f8"), data.astype(np.uint8), data[0]):

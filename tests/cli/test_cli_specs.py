@@ -42,11 +42,15 @@ def test_bad_specs(net, here, spec, cause):
         ("\ndef build(:\n", "bad.py:2"),
         ("import a_package_that_is_absent\n", "bad.py:1"),
         ("raise SystemExit(0)\n", "bad.py:1"),
+        (
+            "import torch\nclass build(torch.nn.Module):\n  forward = lambda _, x: x.no\n",
+            "bad.py:3",
+        ),
     ],
 )
 def test_errors_in_the_users_file_name_its_line(here, code, cause):
     (here / "bad.py").write_text(code)
-    message = refused("inspect bad.py:build", here)
+    message = refused("inspect bad.py:build -i 4", here)
     assert cause in message
     assert len(message.splitlines()) == 2
 

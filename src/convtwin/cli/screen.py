@@ -11,6 +11,7 @@ import typer
 _FLAGS = {
     r"\b(dynamic|partial|trust)=True": r"--\1",
     r"\bkey=(?=['\"])": "--key ",
+    r"`pairs` names": "--pair names",
     r"Leave out key": "Leave out --key",
     r"Build the model in (\w+), and pass it: convtwin\.load\(path, into=model\)": (
         r"Name the \1 model, and give this file as its weights: net.py:Net --weights FILE"

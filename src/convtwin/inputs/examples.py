@@ -14,6 +14,7 @@ from convtwin.inputs import images
 from convtwin.inputs.given import Given
 from convtwin.inputs.shapes import spell
 from convtwin.layouts.errors import ExampleError
+from convtwin.specs.code import users_line
 from convtwin.specs.freshness import has_weights_yet
 
 SAMPLES = 8
@@ -52,6 +53,18 @@ def example_for(model: Any, inputs: Sequence[Given], size: Size | None) -> Any:
             f"{model.name} takes {' and '.join(map(spell, stated))}. "
             f"Give --input once for each, not {len(inputs)} for {len(stated)}."
         )
+    # Keras sorts a dict of inputs by name, which need not be the order that its author knows.
+    orders = itertools.permutations(inputs) if stated else [inputs]
+    failures = []
+    for order in itertools.islice(orders, _MOST_TRIALS):
+        try:
+            return _fitted(model, order, size)
+        except ExampleError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _fitted(model: Any, inputs: Sequence[Given], size: Size | None) -> Any:
     hints = [_hint(model, number, size) for number in range(len(inputs))]
     readings = [list(_readings(given, hint)) for given, hint in zip(inputs, hints, strict=True)]
     try:
@@ -63,9 +76,10 @@ def example_for(model: Any, inputs: Sequence[Given], size: Size | None) -> Any:
         arrays = _first_that_runs(model, turned)
     except ExampleError:
         names = " and ".join(given.text for given in inputs)
-        sized = all(isinstance(given.data, np.ndarray) for given in inputs) or size or stated
+        sized = all(isinstance(x.data, np.ndarray) for x in inputs) or hints[0].size
+        problem = f"{failure}{users_line(failure.__cause__)}"
         advice = "" if sized else "\nIf the model needs images of another size, pass --size."
-        raise ExampleError(f"--input {names} does not fit. {failure}{advice}") from failure
+        raise ExampleError(f"--input {names} does not fit. {problem}{advice}") from failure
     for given, array, plain in zip(inputs, arrays, readings, strict=True):
         # An image has no layout of its own, so it cannot be in the wrong one.
         if isinstance(given.data, np.ndarray) and not any(array is x for x in plain):
@@ -108,7 +122,9 @@ def _readings(given: Given, hint: _Hint) -> Iterator[np.ndarray]:
     lacks_batch = data.ndim + 1 == hint.rank if hint.rank else data.ndim == 3 and len(data) > 1
     arrays = [data] if given.has_batch else [data, data[None]]
     for array in arrays[::-1] if lacks_batch or data.ndim == 1 else arrays:
-        array = np.array(array[:SAMPLES], array.dtype.newbyteorder("="))
+        # If the first axis may be channels, cutting it could make a wrong shape fit.
+        whole = given.is_shape and array.ndim < (hint.rank or 0)
+        array = np.array(array if whole else array[:SAMPLES], array.dtype.newbyteorder("="))
         yield array
         if array.dtype.kind != "f":
             yield array.astype(np.float32)

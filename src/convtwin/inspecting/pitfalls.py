@@ -120,7 +120,7 @@ def _pools(graph: Graph, node: Node, op: ops.Pool, padded: bool) -> Notes:
     if op.ceil:
         yield "Ceil mode", "Keras has none, and drops a last, partial window. Pad at the end."
     if padded and op.kind == "max" and not is_non_negative(node.inputs[0], graph.producer.get):
-        yield "Padded max pool", "Its input can be negative, so pad with -inf, and not with zeros."
+        yield "Padded max pool", "Pad with -inf: zeros would win wherever the input is negative."
     if padded and op.kind == "average":
         yield (
             "Padded average pool",

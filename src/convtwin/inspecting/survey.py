@@ -84,7 +84,8 @@ def _rows(graph: Graph, counts: Callable[[Weight], bool]) -> Iterator[Row]:
 
 def _layers(graph: Graph) -> Iterator[tuple[str, Sequence[Node]]]:
     """A layer's steps together, but one by one those that a block takes between its layers."""
-    blocks = {node.site.scope[:n] for node in graph.nodes for n in range(len(node.site.scope))}
+    scopes = {node.site.scope for node in graph.nodes if node.output.live}
+    blocks = {scope[:depth] for scope in scopes for depth in range(len(scope))}
     for scope, nodes in itertools.groupby(graph.nodes, lambda node: node.site.scope):
         if scope and scope not in blocks:
             yield scope[-1].kind, list(nodes)

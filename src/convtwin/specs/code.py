@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import linecache
 import operator
 import os
 import sys
@@ -117,19 +118,23 @@ def _is_users(name: str, homes: list[Path]) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    """The error in a line, then the last line of the user's own code that led to it."""
-    message = str(error).strip().partition("\n")[0]
+    first_line = str(error).strip().partition("\n")[0]
+    message = error.msg if isinstance(error, SyntaxError) else first_line
+    return f"{type(error).__name__}: {message}{users_line(error)}"
+
+
+def users_line(error: BaseException | None) -> str:
+    """The last line of the user's own code that led to the error, to put after a message."""
     places = [
         (frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
+        for frame, line in traceback.walk_tb(error.__traceback__ if error else None)
         if not frame.f_code.co_filename.startswith(_LIBRARIES)
         and not frame.f_globals.get("__name__", "").startswith("convtwin.")
     ]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        message, places = error.msg, [(error.filename, error.lineno)]
-    summary = f"{type(error).__name__}: {message}"
+        places = [(error.filename, error.lineno)]
     if not places:
-        return summary
+        return ""
     file, line = places[-1]
-    code = traceback.FrameSummary(file, line, "").line
-    return f"{summary}\n  {file.removeprefix(os.getcwd() + os.sep)}:{line}: {code}"
+    code = linecache.getline(file, line).strip()
+    return f"\n  {file.removeprefix(os.getcwd() + os.sep)}:{line}: {code}"
