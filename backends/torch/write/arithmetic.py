@@ -17,6 +17,7 @@ _ACTIVATIONS = {
     **{"tanh_shrink": "Tanhshrink", "hard_shrink": "Hardshrink", "soft_shrink": "Softshrink"},
     "threshold": "Threshold",
 }
+_IN_PLACE = {"relu", "relu6", "silu", "mish", "elu", "hard_swish", "hard_sigmoid", "leaky_relu"}
 # `{}` stands for each operand, then each parameter.
 _TEMPLATES = {
     "identity": "{}",
@@ -60,6 +61,11 @@ def _elementwise(w: TorchWriter, op: ops.Elementwise, *operands: Value) -> Any:
         return _prelu(w, *operands)
     if name == "not_equal" and operands[0] is operands[1]:
         return Call("torch.isnan", w.tensor(x))
+    if name in _IN_PLACE and w.may_overwrite(x):
+        return Call(f"F.{_ACTIVATIONS[name].lower()}", w.tensor(x), *parameters, inplace=True)
+    if name == "add" and any(map(w.may_overwrite, operands)):
+        first, second = sorted(operands, key=w.may_overwrite, reverse=True)
+        return Form("{}.add_({})", w.tensor(first), w.operand(second))
     if name in _ACTIVATIONS and w.is_alone:
         return Call(w.module(_ACTIVATIONS[name], *parameters), w.tensor(x))
     given = [w.operand(value) for value in operands]

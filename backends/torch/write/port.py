@@ -25,12 +25,12 @@ from convtwin.layouts.graph.core import Graph, Problem, Site
 
 
 class TorchPort:
-    def __init__(self, graph: Graph) -> None:
-        flat = TorchWriter(graph).write()
+    def __init__(self, graph: Graph, for_inference: bool = False) -> None:
+        flat = TorchWriter(graph, for_inference).write()
         self._sites = {statement: Site(statement.scope) for statement in flat.body}
         add_hierarchy(flat.body, flat.outputs)
         self._graph = graph
-        self._file = TorchSourceFile(graph, flat)
+        self._file = TorchSourceFile(graph, flat, for_inference)
         self.source = self._file.text()
         members = {member for statement in flat.body for member in statement.find(Member)}
         with torch.inference_mode(False):
@@ -52,6 +52,8 @@ class TorchPort:
         for name, blank in model.state_dict(keep_vars=True).items():
             owner, _, slot = name.rpartition(".")
             tensor = torch.tensor(0) if slot == "num_batches_tracked" else self._state[name]
+            if tensor.ndim == 4 and tensor.stride() != blank.stride():
+                tensor = self._state[name] = tensor.to(memory_format=torch.channels_last)
             if isinstance(blank, nn.Parameter):
                 tensor = nn.Parameter(tensor, blank.requires_grad)
             setattr(model.get_submodule(owner), slot, tensor)
@@ -99,4 +101,6 @@ class TorchPort:
         return UnsupportedError(self._graph.name, [Problem(site, "This step", why)])
 
     def save_weights(self, folder: Path) -> None:
-        torch.save(self.model.state_dict(), folder / WEIGHTS_FILE)
+        # Through a Python file, whose errors say what went wrong.
+        with (folder / WEIGHTS_FILE).open("wb") as file:
+            torch.save(self.model.state_dict(), file)

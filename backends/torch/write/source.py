@@ -41,8 +41,10 @@ _ATTRIBUTES = frozenset({*dir(nn.Module()), *keyword.kwlist, "keeps_statistics"}
 
 
 class TorchSourceFile:
-    def __init__(self, graph: Graph, flat: Block) -> None:
+    def __init__(self, graph: Graph, flat: Block, for_inference: bool) -> None:
         self.graph = graph
+        ranks = {weight.rank for weight in graph.weights}
+        self._stores_channels_last = for_inference and 4 in ranks and 5 not in ranks
         reserved = names.RESERVED | set(assembly.helpers_of(helpers)) | {"Any"}
         self.root = blocks.fold(flat, _new_namer)
         self._definitions = define(self.root, _title, "V", reserved, _ATTRIBUTES)
@@ -95,6 +97,8 @@ class TorchSourceFile:
                 leading = takewhile(_SIZES.__contains__, (p.name for p in inner.parameters))
                 made = Call(inner.name, *map(given.pop, leading), **given)
             lines += printer.lines(f"self.{member.name} = ", made, depth=2)
+        if block is self.root and self._stores_channels_last:
+            lines.append("        self.to(memory_format=torch.channels_last)")
         return lines
 
     def _forward(self, definition: Definition, taps: bool) -> list[str]:
@@ -122,7 +126,11 @@ class TorchSourceFile:
             lines += printer.lines(start, value, depth=2)
         if not is_root:
             return [*lines, "        return " + ", ".join(variables[v] for v in block.outputs)]
-        outputs = nested(self.graph.output_tree, block.outputs.__getitem__)
+        results = [
+            Form("{}.contiguous()", y) if self._stores_channels_last and port.value.rank > 2 else y
+            for y, port in zip(block.outputs, self.graph.outputs, strict=True)
+        ]
+        outputs = nested(self.graph.output_tree, results.__getitem__)
         return [*lines, *printer.lines("return ", outputs, depth=2)]
 
 

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from convtwin.backends.codegen.names import snake_case
 from convtwin.backends.codegen.syntax import Call, Expression, Form, Literal, Member, Symbol, option
 from convtwin.backends.codegen.writer import Writer, is_listed, listed
-from convtwin.layouts.graph.core import Free, Unsupported, Value, Weight
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.core import Free, Graph, Unsupported, Value, Weight
 
 
 def dtype_option(dtype: str) -> Literal:
@@ -16,6 +17,20 @@ def dtype_option(dtype: str) -> Literal:
 
 class TorchWriter(Writer):
     handlers: ClassVar[dict[type, Callable[..., Any]]] = {}
+
+    def __init__(self, graph: Graph, for_inference: bool) -> None:
+        super().__init__(graph)
+        self._for_inference = for_inference
+
+    def may_overwrite(self, x: Value) -> bool:
+        """Whether the node can work in place: `x` is new memory that nothing else reads."""
+        maker = self.graph.producer.get(x)
+        op = maker and maker.op
+        is_new = isinstance(op, ops.Conv | ops.Linear | ops.BatchNorm) or op == ops.Elementwise(
+            "add"
+        )
+        alone = self.graph.use_count(x) == 1 and x.live and x.shape == self.y.shape
+        return self._for_inference and is_new and alone
 
     def module(
         self,

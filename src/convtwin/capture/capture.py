@@ -24,7 +24,12 @@ class Capture:
     single: Trace | None  # one sample, where that takes another path, as with `squeeze()`
 
 
-def capture(source: Source, dynamic: bool = False, keep_tensors: bool = True) -> Capture:
+def capture(
+    source: Source,
+    dynamic: bool = False,
+    keep_tensors: bool = True,
+    channel_axes: boundary.ChannelAxes | None = None,
+) -> Capture:
     """The batch is free. So are the sizes that `dynamic` or the model itself leaves open."""
     example = source.example
     first = _first_trace(source, example, keep_tensors)
@@ -49,7 +54,7 @@ def capture(source: Source, dynamic: bool = False, keep_tensors: bool = True) ->
             raise UnsupportedError(first.graph.name, [Problem(Site(), "The model", why)])
         traces = [first, other]
     if dynamic or any(source.open_axes):
-        traces += _at_other_sizes(source, example, traces[-1], dynamic)
+        traces += _at_other_sizes(source, example, traces[-1], dynamic, channel_axes)
     for trace in traces[1:]:
         if site := first_difference(first.graph, trace.graph):
             shapes = " and ".join(str(t.inputs[0].shape) for t in (first, trace))
@@ -86,11 +91,15 @@ def _first_that_runs(source: Source, candidates: Iterable[probes.Inputs]) -> Tra
 
 
 def _at_other_sizes(
-    source: Source, example: probes.Inputs, base: Trace, dynamic: bool
+    source: Source,
+    example: probes.Inputs,
+    base: Trace,
+    dynamic: bool,
+    channel_axes: boundary.ChannelAxes | None,
 ) -> list[Trace]:
     graph = base.graph
     axes: Sequence[Sequence[int]] = [
-        sorted({*stated, *(boundary.size_axes(graph, port.value) if dynamic else ())})
+        sorted({*stated, *(boundary.size_axes(graph, port, channel_axes) if dynamic else ())})
         for port, stated in zip(graph.inputs, source.open_axes, strict=True)
     ]
     groups = probes.other_sizes([x.shape for x in base.inputs], axes) if any(axes) else ()

@@ -1,5 +1,6 @@
 """Tell which framework a model or tensor belongs to, without importing one that is not in use."""
 
+import gc
 import sys
 import threading
 from typing import Any
@@ -10,8 +11,30 @@ from convtwin.backends.protocols import Source
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.layouts.graph import trees
 
-# Reading sets a module's flags for a moment, and building a port saves and restores random state.
-ONE_AT_A_TIME = threading.RLock()
+
+class _OneAtATime:
+    """Reading sets a module's flags for a moment, and building a port swaps the random state.
+
+    It also holds off the cycle collector: with both frameworks loaded, one pass takes as long as
+    porting a small model.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._was_collecting: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._was_collecting.append(gc.isenabled())
+        gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_collecting.pop():
+            gc.enable()
+        self._lock.release()
+
+
+ONE_AT_A_TIME = _OneAtATime()
 
 
 def is_keras(model: Any) -> bool:

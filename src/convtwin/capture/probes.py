@@ -73,6 +73,6 @@ def other_sizes(shapes: Shapes, axes: Sequence[Sequence[int]]) -> Iterator[list[
         return resized(lambda n, place: max(n + step * (place + 1), 1))
 
     # The last of each group suit inputs whose sizes are tied, or that have an upper limit.
-    yield [near_multiple(0), resized(lambda n, _: 2 * n)]
+    yield [near_multiple(0), resized(lambda n, _: 2 * n), resized(lambda n, _: -(-n // 2))]
     yield [*map(near_multiple, (1, 2, 4, 8)), nudged(1)]
     yield [*map(near_multiple, (-1, -2, -4, -8)), nudged(-1)]

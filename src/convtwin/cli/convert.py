@@ -34,6 +34,9 @@ def convert(
     dynamic: Annotated[
         bool, typer.Option("--dynamic", help="Make a port that takes any image size.")
     ] = False,
+    fuse: Annotated[
+        bool, typer.Option("--fuse", help="Make a faster port, for inference only.")
+    ] = False,
     trust: options.Trust = False,
     untrained: options.Untrained = False,
     force: options.Force = False,
@@ -45,9 +48,9 @@ def convert(
     from convtwin.files import check_output
     from convtwin.inputs.examples import stated_shapes
     from convtwin.inputs.shapes import spell
-    from convtwin.porting.verbs import port
+    from convtwin.porting.verbs import Options, port, save_source
     from convtwin.progress import announce
-    from convtwin.specs.saving import save, save_source
+    from convtwin.specs.saving import save
 
     as_file = output.suffix.lower() == ".keras"
     if output.suffix.lower() in _OTHER_FORMATS.split():
@@ -66,12 +69,12 @@ def convert(
             )
         announce("Porting, and checking each layer...")
         start_keras_quietly()
-        written = port(model, example, dynamic)
+        written = port(model, example, Options(dynamic, fuse))
         check_output(output, force, folder=not as_file)  # again, since that took a while
         if as_file:
             save(written.model, output)
         else:
-            save_source(written, output)
+            save_source(written, output, overwrite=True)
     if is_keras(model):
         say(f"Ported {source} to PyTorch, with channels first. Every layer agrees.")
     else:

@@ -1,16 +1,17 @@
 """`to_keras`, `to_torch` and `write_source`."""
 
 import os
-import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convtwin.backends.protocols import Source, Written
 from convtwin.capture.capture import capture
 from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras, is_torch, source_of
+from convtwin.files import writing
 from convtwin.layouts.errors import ConvtwinError, UnsupportedError
 from convtwin.layouts.graph.arrange import arrange
 from convtwin.layouts.graph.boundary import ChannelAxes
+from convtwin.layouts.graph.fuse import fused
 from convtwin.porting.verify import Verification
 
 if TYPE_CHECKING:
@@ -18,23 +19,32 @@ if TYPE_CHECKING:
     import torch
 
 
+class Options(NamedTuple):
+    dynamic: bool = False
+    fuse: bool = False
+    verify: bool = True
+    channel_axes: ChannelAxes | None = None
+
+
 def to_keras(
     module: "torch.nn.Module",
     example: Any,
     *,
     dynamic: bool = False,
+    fuse: bool = False,
     verify: bool = True,
     channel_axes: ChannelAxes | None = None,
 ) -> "keras.Model":
     """The module as a trainable Keras model of stock layers, with feature maps channels-last.
 
     `example` is an input in the module's own layout, or a tuple or dict of them. The batch size
-    is free, and with `dynamic` so is the image size. `channel_axes` overrides which inputs and
-    outputs are feature maps: by name, the channel axis in the source, or None to keep the axes.
+    is free, and with `dynamic` so is the image size. `fuse` gives a faster port for inference
+    only. `channel_axes` overrides which inputs and outputs are feature maps: by name, the channel
+    axis in the source, or None to keep the axes.
     """
     if is_keras(module):
         raise ConvtwinError("to_keras takes a PyTorch module. For a Keras model, use to_torch.")
-    return port(module, example, dynamic, verify, channel_axes).model
+    return port(module, example, Options(dynamic, fuse, verify, channel_axes)).model
 
 
 def to_torch(
@@ -42,6 +52,7 @@ def to_torch(
     example: Any = None,
     *,
     dynamic: bool = False,
+    fuse: bool = False,
     verify: bool = True,
     channel_axes: ChannelAxes | None = None,
 ) -> "torch.nn.Module":
@@ -51,7 +62,7 @@ def to_torch(
     """
     if is_torch(model):
         raise ConvtwinError("to_torch takes a Keras model. For a PyTorch module, use to_keras.")
-    return port(model, example, dynamic, verify, channel_axes).model
+    return port(model, example, Options(dynamic, fuse, verify, channel_axes)).model
 
 
 def write_source(
@@ -60,6 +71,7 @@ def write_source(
     example: Any = None,
     *,
     dynamic: bool = False,
+    fuse: bool = False,
     channel_axes: ChannelAxes | None = None,
     overwrite: bool = False,
 ) -> Path:
@@ -68,53 +80,45 @@ def write_source(
     Its `load()` returns the model, and needs only the target framework.
     """
     folder = Path(folder)
-    if (folder / "model.py").exists() and not overwrite:
-        raise ConvtwinError(f"{folder / 'model.py'} exists. Pass overwrite=True to replace it.")
-    written = port(model, example, dynamic, True, channel_axes)
-    home = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
-        with tempfile.TemporaryDirectory(dir=home, prefix=".convtwin-") as name:
-            draft = Path(name)
-            written.save_weights(draft)
-            (draft / "model.py").write_text(written.source, encoding="utf-8")
-            taken = [
-                folder / file.name for file in draft.iterdir() if (folder / file.name).exists()
-            ]
-            if taken and not overwrite:
-                raise ConvtwinError(f"{taken[0]} exists. Pass overwrite=True to replace it.")
-            folder.mkdir(parents=True, exist_ok=True)
-            # With model.py last, a folder that has it is complete.
-            for file in sorted(draft.iterdir(), key=lambda file: file.suffix == ".py"):
-                file.replace(folder / file.name)
-    except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
-        raise ConvtwinError(f"Cannot write to {folder}: {error}") from error
+    _refuse_to_replace([folder / "model.py"], overwrite)
+    written = port(model, example, Options(dynamic, fuse, True, channel_axes))
+    save_source(written, folder, overwrite)
     return folder / "model.py"
 
 
-def port(
-    model: Any,
-    example: Any,
-    dynamic: bool = False,
-    verify: bool = True,
-    channel_axes: ChannelAxes | None = None,
-) -> Written:
+def save_source(written: Written, folder: Path, overwrite: bool) -> None:
+    with writing(folder) as draft:
+        draft.mkdir()
+        written.save_weights(draft)
+        (draft / "model.py").write_text(written.source, encoding="utf-8")
+        _refuse_to_replace([folder / file.name for file in draft.iterdir()], overwrite)
+
+
+def _refuse_to_replace(paths: list[Path], overwrite: bool) -> None:
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise ConvtwinError(f"{path} exists. Pass overwrite=True to replace it.")
+
+
+def port(model: Any, example: Any, options: Options = Options()) -> Written:  # noqa: B008
     with ONE_AT_A_TIME:
         source = source_of(model, example)
         try:
-            return _port(source, dynamic, verify, channel_axes)
+            return _port(source, options)
         except UnsupportedError:
-            if dynamic or example is None or not any(source.open_axes):
+            if options.dynamic or example is None or not any(source.open_axes):
                 raise
         # The model leaves its size open, but the port can be right at the example's size only.
         source.open_axes = [()] * len(source.example)
-        return _port(source, False, verify, channel_axes)
+        return _port(source, options)
 
 
-def _port(source: Source, dynamic: bool, verify: bool, channel_axes: ChannelAxes | None) -> Written:
-    captured = capture(source, dynamic, keep_tensors=verify)
+def _port(source: Source, options: Options) -> Written:
+    captured = capture(source, options.dynamic, options.verify, options.channel_axes)
     if problems := captured.graph.problems:
         raise UnsupportedError(captured.graph.name, problems)
-    graph = arrange(captured.graph, source.framework == "PyTorch", channel_axes)
+    graph = arrange(captured.graph, source.framework == "PyTorch", options.channel_axes)
+    graph = fused(graph) if options.fuse else graph
     if graph.channels_last:
         from convtwin.backends.keras.write import KerasPort
 
@@ -122,7 +126,7 @@ def _port(source: Source, dynamic: bool, verify: bool, channel_axes: ChannelAxes
     else:
         from convtwin.backends.torch.write import TorchPort
 
-        written = TorchPort(graph)
-    if verify:
+        written = TorchPort(graph, for_inference=options.fuse)
+    if options.verify:
         Verification(captured, graph, written).run()
     return written

@@ -103,8 +103,9 @@ class Verification:
             """Where cancellation makes a layer sensitive, rounding its input moves it as much."""
             if suspect := suspects.get(value):
                 noise = rounding.SENSITIVITY * rounding.relative_error(moved, suspect.actual)
-                is_broken = math.isinf(suspect.error) and np.any(expected)
-                if suspect.error <= suspect.allowed + noise and not is_broken:
+                # Where all cells cancel to zero, the port's own result is the only scale.
+                error = suspect.error if np.any(expected) else 1.0
+                if math.isfinite(error) and error <= suspect.allowed + noise:
                     del suspects[value]
 
         outputs = self._forced(trace, measure)

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from convtwin.backends.protocols import Written
 from convtwin.capture.frameworks import is_keras
 from convtwin.files import writing
 from convtwin.layouts.errors import ConvtwinError
@@ -50,10 +49,3 @@ def _save_state(state: dict[str, Any], path: Path) -> None:
             )
         else:
             torch.save(state, file)
-
-
-def save_source(written: Written, folder: Path) -> None:
-    with writing(folder) as draft:
-        draft.mkdir()
-        written.save_weights(draft)
-        (draft / "model.py").write_text(written.source, encoding="utf-8")

@@ -1,0 +1,79 @@
+"""`fuse=True` folds what is exact to fold, and nothing else."""
+
+import keras
+import numpy as np
+import pytest
+import torch
+import torchvision
+from keras import layers
+from torch import nn
+
+import convtwin
+from support.torch_models import Net
+from support.twin_checks import assert_same_output, functional, noise, randomised
+
+X = noise(4, 4, 9, 10)
+
+
+def kinds(model):
+    parts = model.operations if isinstance(model, keras.Model) else model.modules()
+    return [type(part).__name__ for part in parts]
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small"])
+def test_zoo_models_lose_their_norms_both_ways(name):
+    x = noise(2, 3, 64, 64)
+    module = randomised(torchvision.models.get_model(name, num_classes=10), x)
+    in_torch = convtwin.to_torch(convtwin.to_keras(module, x, verify=False), fuse=True)
+    for port in (convtwin.to_keras(module, x, fuse=True), in_torch):
+        assert not [kind for kind in kinds(port) if "Norm" in kind or "Dropout" in kind]
+        assert_same_output(module, port, noise(3, 3, 64, 64, seed=1))
+    kernel = next(in_torch.parameters())
+    assert kernel.is_contiguous(memory_format=torch.channels_last)
+    assert not kernel.is_contiguous()
+
+
+@pytest.mark.parametrize(
+    ("steps", "norms_left"),
+    [
+        (lambda: (nn.Conv2d(4, 6, 3, groups=2, bias=False), nn.BatchNorm2d(6)), 0),
+        (lambda: (nn.ConvTranspose2d(4, 6, 3, 2, groups=2), nn.BatchNorm2d(6)), 0),
+        (lambda: (nn.BatchNorm2d(4), nn.Conv2d(4, 6, 3, groups=2)), 0),
+        (lambda: (nn.Flatten(), nn.BatchNorm1d(360), nn.Linear(360, 5), nn.BatchNorm1d(5)), 0),
+        (lambda: (nn.BatchNorm2d(4), nn.Conv2d(4, 6, 3, padding=1)), 1),
+        (lambda: (nn.BatchNorm2d(4), nn.ConvTranspose2d(4, 6, 3, 2)), 1),
+        (lambda: (nn.Conv2d(4, 6, 3), nn.ReLU(), nn.BatchNorm2d(6)), 1),
+        (lambda: (shared := nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), shared), 1),
+        (lambda: (nn.Conv2d(4, 4, 1), Net(lambda m, x: x + m.norm(x), norm=nn.BatchNorm2d(4))), 1),
+    ],
+)
+def test_a_norm_folds_only_where_that_is_exact(steps, norms_left):
+    module = randomised(nn.Sequential(*steps()), X)
+    port = convtwin.to_keras(module, X, fuse=True)
+    assert kinds(port).count("BatchNormalization") == norms_left
+    assert_same_output(module, port, noise(3, 4, 9, 10, seed=1))
+
+
+def test_preprocessing_folds_into_the_first_layer():
+    steps = (
+        layers.Rescaling(1 / 255, -0.5),
+        layers.Normalization(mean=[1, 2, 3, 4], variance=[2] * 4),
+    )
+    model = randomised(functional((4, 9, 10), *steps, layers.Conv2D(3, 3), layers.Rescaling(2.0)))
+    port = convtwin.to_torch(model, fuse=True)
+    assert [name for name, _ in port.named_buffers()] == []
+    assert_same_output(model, port, 100 * X)
+
+
+def test_working_in_place_spares_inputs_and_outputs(tmp_path):
+    x = keras.Input((9, 10, 4))
+    y = layers.Conv2D(4, 1)(layers.ReLU()(x))
+    model = randomised(keras.Model(x, [y, layers.ReLU()(y + x)]))
+    namespace = {"__file__": convtwin.write_source(model, tmp_path, fuse=True)}
+    exec(namespace["__file__"].read_text(), namespace)
+    given = torch.from_numpy(X.copy())
+    outputs = namespace["load"]()(given)
+    np.testing.assert_array_equal(given, X)
+    for actual, expected in zip(outputs, model(np.moveaxis(X, 1, -1)), strict=True):
+        assert actual.is_contiguous()
+        np.testing.assert_allclose(actual.detach().movedim(1, -1), expected, atol=1e-5)
