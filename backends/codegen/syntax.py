@@ -1,8 +1,9 @@
 """Expressions and statements. Text that comes from a model enters source only as a `Literal`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from convtwin.layouts.graph.core import Frame, Value, Weight
@@ -17,10 +18,12 @@ class Expression:
 
     parts: tuple["Expression", ...] = ()
 
-    def walk(self) -> Iterator["Expression"]:
-        yield self
-        for part in self.parts:
-            yield from part.walk()
+    def walk(self) -> list["Expression"]:
+        return [self, *self._within]
+
+    @cached_property
+    def _within(self) -> list["Expression"]:
+        return [inner for part in self.parts for inner in part.walk()]
 
 
 def expression(given: Any, label: str = "value") -> Expression:

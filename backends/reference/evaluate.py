@@ -34,9 +34,11 @@ def evaluate(op: ops.Op, inputs: Sequence[Array], shape: tuple[int, ...]) -> lis
     >>> evaluate(ops.Elementwise("leaky_relu", (0.5,)), [np.float32([-2, 2])], (2,))
     [array([-1.,  2.])]
     """
-    x, *rest = map(_widened, inputs)
+    x, *rest = inputs if isinstance(op, ops.Linear) else map(_widened, inputs)
     # NaN and infinity are results like any other, and the frameworks do not warn of them.
     with np.errstate(all="ignore"):
+        if isinstance(op, ops.Linear):
+            return [dense(x, *rest)]
         if isinstance(op, ops.Recurrent):
             return _recurrent(op, x, iter(rest))
         if not isinstance(op, ops.Spatial):
@@ -123,8 +125,6 @@ def _general(op: ops.Op, x: Array, rest: list[Array], shape: tuple[int, ...]) ->
         case ops.LayerNorm():
             norm = norms.rms_norm if op.rms else norms.layer_norm
             return norm(x, *_optional(rest, op.scale, op.shift), axes=op.axes, epsilon=op.epsilon)
-        case ops.Linear():
-            return dense(x, *rest)
         case ops.Elementwise():
             return _elementwise(op, [x, *rest])
         case ops.Cast():

@@ -7,6 +7,8 @@ from convtwin.backends.reference.activations import softmax
 from convtwin.backends.reference.arrays import Floats, along, floats
 from convtwin.layouts.errors import LayoutError
 
+_BLOCK_CELLS = 2**22
+
 
 def dense(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Floats:
     """Apply a matrix (out, in) to the last axis.
@@ -14,10 +16,12 @@ def dense(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Flo
     >>> dense([1, 2], [[1, 1], [1, -1]], bias=[0, 10])
     array([3., 9.])
     """
-    x, weight = floats(x), floats(weight)
+    x, weight = floats(x), np.asarray(weight)
     if weight.ndim != 2 or weight.shape[1:] != x.shape[-1:]:
         raise LayoutError(f"A matrix (out, in) of shape {weight.shape} does not fit {x.shape}.")
-    y = x @ weight.T
+    # A float64 copy of a whole large matrix would take more memory than its model.
+    blocks = np.array_split(weight, weight.size // _BLOCK_CELLS + 1)
+    y = np.concatenate([x @ floats(rows).T for rows in blocks], axis=-1)
     return y if bias is None else y + along(bias, [-1], y)
 
 

@@ -19,6 +19,7 @@ from convtwin.layouts.errors import MismatchError, printable
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Graph, Site, Value
 from convtwin.layouts.graph.trace import Trace
+from convtwin.layouts.tiling import contiguous
 from convtwin.reports.model import Cause, Finding, Report
 
 _WHOLE_MODEL = 5  # times one layer's tolerance
@@ -80,7 +81,7 @@ class Verification:
         def tap(value: Value, actual: np.ndarray) -> np.ndarray | None:
             if value.origin is None:
                 return None
-            expected = trace.tensors[value.origin.key].transpose(value.origin.order)
+            expected = contiguous(trace.tensors[value.origin.key].transpose(value.origin.order))
             see(value, actual, expected)
             return change(expected)
 
