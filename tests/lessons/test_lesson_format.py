@@ -2,6 +2,8 @@
 
 import inspect
 import io
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from rich.console import Console
 from convtwin.lessons import catalogue, terminal
 from convtwin.lessons.blocks import Code, Credit, Figure, Measure, SeeAlso
 from convtwin.lessons.catalogue import LESSONS
-from convtwin.lessons.panels import colour, numbers, signed
+from convtwin.lessons.panels import colour, mosaic, numbers, signed
 from convtwin.lessons.photos import Photo
 from convtwin.reports.model import Cause, Finding, Report
 
@@ -85,9 +87,24 @@ def test_a_lesson_survives_one_black_pixel_and_credits_only_its_own_photograph(t
     assert any("CC BY" in credit.text for credit in taught[name].of(Credit))
 
 
+def test_a_mosaic_tiles_maps_in_reading_order_each_scaled_to_its_peak():
+    maps = np.array([[[2, 4]], [[0, 0]], [[8, 2]], [[0, 5]]])
+    assert mosaic(maps, 2).tolist() == [[0.5, 1, 1, 0, 0], [1] * 5, [1, 0.25, 1, 0, 1]]
+
+
 def test_a_photo_is_its_central_square_with_the_channels_first():
     image = Image.new("RGB", (30, 10), "blue")
     image.paste("red", (10, 0, 20, 10))
     batch = Photo(image).colour(4)
     assert batch.shape == (1, 3, 4, 4)
     assert batch.mean((0, 2, 3)).tolist() == [1, 0, 0]
+
+
+def test_the_manual_lists_every_lesson_and_its_example_runs():
+    manual = (Path(__file__).parents[2] / "docs" / "lessons.md").read_text(encoding="utf-8")
+    for lesson in LESSONS:
+        assert f"\n| `{lesson.name}`{' *' * bool(lesson.photo)} |" in manual
+    example = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], example)
+    *_, mean = example["teach"](Photo(Image.new("L", (4, 4))))
+    assert mean.value == 1

@@ -1,5 +1,8 @@
 import json
+import os
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 
 import keras
@@ -66,6 +69,28 @@ def test_a_lesson_that_fails_leaves_the_old_site(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         site.write(tmp_path, {LESSONS[0]: ["Done."], LESSONS[1]: failing()})
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_explorer_redraws_in_a_browser(pages, tmp_path):
+    grow = """<script>
+        byId("size").value = 7;
+        document.dispatchEvent(new Event("input"));
+        document.querySelectorAll("script").forEach((script) => script.remove());
+    </script>"""
+    page = tmp_path / "explorer.html"
+    page.write_text(pages["explorer.html"] + grow, encoding="utf-8")
+    offline = "background-networking", "component-update", "sync", "quic"
+    flags = ["--headless", "--disable-gpu", "--no-first-run", *(f"--disable-{x}" for x in offline)]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = ["chromium", *flags, f"--user-data-dir={tmp_path}", "--dump-dom", page.as_uri()]
+    drawn = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout
+    tags, text = parsed(drawn.decode())
+    assert re.findall(r"Pads .*?after", text) == ["Pads 1 before and 1 after"] * 2
+    assert "they agree" in text
+    classes = [attributes.get("class", "").split() for tag, attributes in tags if tag == "div"]
+    assert sum("cell" in names for names in classes) == 2 * (9 * 9 + 4 * 4)
+    assert sum("active" in names for names in classes) == 2 * (3 * 3 + 1)
 
 
 def torch_windows(cells, kernel, stride, padding):

@@ -28,6 +28,7 @@ CAUSES = {
         ["gate-order"],
         [],
     ],
+    "lockstep": [["norm-epsilon", "norm-momentum"], [], ["trainable", "dropout"]],
 }
 BLUR = np.outer([1, 2, 1], [1, 2, 1]) / 16
 
@@ -140,3 +141,11 @@ def test_slopes_differ_and_a_softmax_keeps_the_winner(taught):
     assert_outputs(lesson, 0, np.maximum(x, 0.01 * x), np.maximum(x, 0.3 * x))
     logits = lesson.panels("PyTorch")[1]
     assert_allclose(lesson.panels("Wrong port")[1], special.softmax(logits), atol=1e-6)
+
+
+def test_twins_start_together_and_only_the_matched_ones_stay_so(taught):
+    apart, together = taught["lockstep"].panels("Loss at each step")
+    assert_array_equal(apart["PyTorch"], together["PyTorch"])
+    assert_allclose(together["Keras"], together["PyTorch"], atol=1e-5)
+    assert apart["Keras"][0] == pytest.approx(apart["PyTorch"][0], abs=1e-2)
+    assert apart["Keras"][-1] < apart["PyTorch"][-1] - 0.3 < apart["PyTorch"][0] - 0.6

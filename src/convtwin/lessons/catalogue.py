@@ -63,6 +63,7 @@ LESSONS = (
     Lesson("pitfalls", "training-mode", "Training mode at inference", "flower"),
     Lesson("pitfalls", "activations", "Slopes, and a softmax too many", "china"),
     Lesson("pitfalls", "wiring", "Lost weights and crossed wires", "china"),
+    Lesson("pitfalls", "lockstep", "Training in lockstep"),
 )
 
 

@@ -1,5 +1,6 @@
-"""The parts of a figure: pictures, heat maps and small grids of numbers."""
+"""The parts of a figure: pictures, heat maps, small grids of numbers, and curves."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,7 +50,25 @@ class Numbers:
         ]
 
 
-Panel = Picture | Numbers
+@dataclass(frozen=True)
+class Curves:
+    """One or two named series, with a value for each step, on one scale."""
+
+    title: str
+    values: Mapping[str, np.ndarray]
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        every = np.concatenate(list(self.values.values()))
+        return every.min(), every.max()
+
+    @property
+    def depths(self) -> dict[str, np.ndarray]:
+        """Each value's place, from 0 at the top of the chart to 1 at its foot."""
+        return {name: np.interp(line, self.ends, (1, 0)) for name, line in self.values.items()}
+
+
+Panel = Picture | Numbers | Curves
 
 
 def colour(title: str, channels: Any) -> Picture:
@@ -81,7 +100,8 @@ def mosaic(maps: Any, columns: int) -> np.ndarray:
     tiles = _array(maps)
     peaks = tiles.max((1, 2), keepdims=True)
     framed = np.pad(tiles / np.where(peaks, peaks, 1), ((0, 0), (0, 1), (0, 1)), constant_values=1)
-    return np.vstack([np.hstack(row) for row in np.split(framed, len(tiles) // columns)])[:-1, :-1]
+    grid = framed.reshape(-1, columns, *framed.shape[1:]).swapaxes(1, 2)
+    return grid.reshape(-1, columns * framed.shape[2])[:-1, :-1]
 
 
 def _array(cells: Any) -> np.ndarray:

@@ -37,7 +37,8 @@ def _lesson_page(lesson: Lesson, blocks: Iterable[Block]) -> str:
     return _render(
         "lesson",
         lesson=lesson,
-        blocks=[(type(block).__name__, block) for block in blocks],
+        blocks=blocks,
+        kind_of=lambda part: type(part).__name__,
         before=LESSONS[:place][-1:],
         after=LESSONS[place + 1 :][:1],
         find=catalogue.find,

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from convtwin.lessons import catalogue
 from convtwin.lessons.blocks import Block, Code, Credit, Figure, Heading, Measure, SeeAlso, Table
-from convtwin.lessons.panels import Numbers, Panel, Picture
+from convtwin.lessons.panels import Curves, Numbers, Panel, Picture
 from convtwin.reports.model import Report
 from convtwin.reports.pictures import SIGNED
 
@@ -26,6 +26,7 @@ _TONES = {"plain": "cyan", "wrong": "red", "right": "green"}
 _SHADES = np.array(list(" .:-=+*#%@"))
 _READABLE_WIDTH = 100
 _GAP = 2
+_CHART_ROWS = 10
 _NARROWEST, _WIDEST = 38, 64  # of a picture, in characters
 
 
@@ -120,6 +121,8 @@ def _panel(panel: Panel, room: int, console: Console) -> Text:
     in_colour = console.color_system and not (console.no_color or console.options.ascii_only)
     if isinstance(panel, Numbers):
         lines = list(_numbers(panel, bool(in_colour)))
+    elif isinstance(panel, Curves):
+        lines = list(_curves(panel))
     else:
         image = _fitted(panel.image, room)
         lines = list(_half_blocks(image) if in_colour else _shades(image, panel))
@@ -141,6 +144,21 @@ def _numbers(panel: Numbers, in_colour: bool) -> Iterator[Text]:
 
     for row in panel.rows:
         yield Text.assemble(*(cell(*each) for each in row))
+
+
+def _curves(panel: Curves) -> Iterator[Text]:
+    """A column for each step."""
+    marks = dict(zip(panel.values, "ox", strict=False))
+    rows = {marks[name]: (line * _CHART_ROWS).round() for name, line in panel.depths.items()}
+    low, high = panel.ends
+    for row in range(_CHART_ROWS + 1):
+        label = {0: f"{high:.2g}", _CHART_ROWS: f"{low:.2g}"}.get(row, "")
+        columns = zip(
+            *(np.where(line == row, mark, "") for mark, line in rows.items()), strict=True
+        )
+        cells = ("".join(column).replace("ox", "*") or " " for column in columns)
+        yield Text(f"{label:>6} |{''.join(cells)}")
+    yield Text(", ".join([*(f"{mark} {name}" for name, mark in marks.items()), "* both"]), "dim")
 
 
 def _fitted(image: Image.Image, room: int) -> Image.Image:

@@ -66,8 +66,10 @@ _LESSONS = {
     Cause.TRAINING_MODE: "training-mode",
     Cause.WEIGHTS_DIFFER: "wiring",
     Cause.STRUCTURE: "wiring",
+    Cause.NORM_MOMENTUM: "lockstep",
+    Cause.DROPOUT: "lockstep",
+    Cause.TRAINABLE: "lockstep",
 }
-_LESSON_ON_TRAINING = "training-mode"
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Finding:
     @property
     def lesson(self) -> str:
         """The name of the lesson that shows this fault happen."""
-        return _LESSONS.get(self.cause, _LESSON_ON_TRAINING)
+        return _LESSONS[self.cause]
 
     @property
     def lesson_command(self) -> str:

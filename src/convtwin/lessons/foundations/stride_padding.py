@@ -1,6 +1,7 @@
 """Stride and padding set the output's size, and how often each input cell is read."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -21,7 +22,7 @@ PADDINGS = {
 }
 
 
-def times_read(size: int, **options: int) -> Tensor:
+def times_read(size: int, **options: Any) -> Tensor:
     # With weights of 1, each window adds 1 to a cell's gradient.
     x = torch.ones(1, 1, size, size, requires_grad=True)
     y = F.conv2d(x, torch.ones(1, 1, 3, 3), **options)

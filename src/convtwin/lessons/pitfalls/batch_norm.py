@@ -54,7 +54,7 @@ def teach(photo: Photo) -> Iterator[Block]:
     trial = Trial(original, wrong, right, photo.grey(96) / 10)
     yield from trial.story(trial.figure("On a dim picture, the wrong port has lost contrast."))
     yield from _momentum(photo.grey(96))
-    yield SeeAlso(["training-mode"])
+    yield SeeAlso(["training-mode", "lockstep"])
 
 
 def _momentum(x: Tensor) -> Iterator[Block]:

@@ -34,8 +34,8 @@ function square(first, last, origin, decorate) {
 
 function drawSide(section, { refusal, padding, windows }, size, margin) {
   const part = (name) => section.querySelector(`.${name}`);
-  for (const name of ["input", "count", "result", "reads"]) part(name).replaceChildren();
-  if (refusal) return part("summary").replaceChildren(refusal);
+  for (const old of section.querySelectorAll("p, .grid")) old.replaceChildren();
+  if (refusal) return part("summary").append(refusal);
 
   const [before, after] = padding;
   const count = windows.length;
