@@ -30,7 +30,7 @@ _CIFAR10_BATCHES = {"train": [f"data_batch_{n}" for n in range(1, 6)], "test": [
 def read_mnist(root: Path) -> Arrays:
     """The four idx files, gzipped or not, from a torchvision root or a folder below it."""
     folders = [root / "MNIST" / "raw", root / "raw", root]
-    arrays = {}
+    arrays: Arrays = {}
     for key, name in MNIST_FILES.items():
         places = [folder / file for folder in folders for file in (name, f"{name}.gz")]
         arrays[key] = _read_idx(_first(places))
@@ -55,7 +55,7 @@ def read_cifar10(root: Path) -> Arrays:
                     batches[name] = _read_batch(packed)
         if missing := [name for name in names if name not in batches]:
             raise ValueError(f"{found.name} lacks {', '.join(missing)}")
-    arrays = {}
+    arrays: Arrays = {}
     for part, members in _CIFAR10_BATCHES.items():
         images, labels = zip(*(batches[name] for name in members), strict=True)
         arrays |= {f"x_{part}": np.concatenate(images), f"y_{part}": np.concatenate(labels)}

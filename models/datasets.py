@@ -25,7 +25,7 @@ class DataSet:
 
     def normalise(self, pixels: ArrayLike) -> NDArray[np.float32]:
         """From channels-last pixels between 0 and 1 to what the twins take."""
-        images = np.subtract(pixels, self.mean, dtype=np.float32, order="C")
+        images: NDArray[np.float32] = np.subtract(pixels, self.mean, dtype=np.float32, order="C")
         images /= np.asarray(self.deviation, np.float32)
         return images
 

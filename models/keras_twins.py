@@ -6,6 +6,11 @@ from keras import layers
 from convtwin.models.edges import EDGE_KERNELS, Direction
 
 
+def _torch_start() -> keras.Initializer:
+    """PyTorch's first weights. From Keras's own, the MNIST CNN learns more slowly."""
+    return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
+
+
 def mnist_cnn() -> keras.Sequential:
     """Two convolution blocks with batch normalisation, for 28x28x1 digits."""
     # Keras defaults to epsilon 1e-3 and momentum 0.99. These are PyTorch's defaults: its
@@ -14,18 +19,18 @@ def mnist_cnn() -> keras.Sequential:
     return keras.Sequential(
         [
             keras.Input((28, 28, 1)),
-            layers.Conv2D(32, 3, padding="same"),
+            layers.Conv2D(32, 3, padding="same", kernel_initializer=_torch_start()),
             layers.BatchNormalization(**like_torch),
             layers.ReLU(),
             layers.MaxPooling2D(2),  # 14x14x32
-            layers.Conv2D(64, 3, padding="same"),
+            layers.Conv2D(64, 3, padding="same", kernel_initializer=_torch_start()),
             layers.BatchNormalization(**like_torch),
             layers.ReLU(),
             layers.MaxPooling2D(2),  # 7x7x64
             layers.Flatten(),
-            layers.Dense(128, activation="relu"),
+            layers.Dense(128, activation="relu", kernel_initializer=_torch_start()),
             layers.Dropout(0.25),
-            layers.Dense(10),
+            layers.Dense(10, kernel_initializer=_torch_start()),
         ],
         name="mnist_cnn",
     )

@@ -14,7 +14,7 @@ from convtwin.models.recipe import Recipe
 def train_steps(model: nn.Module, data: Images, recipe: Recipe) -> Iterator[Score]:
     """Train on one batch after another, and yield the score of each."""
     # Convolution and pooling run faster on a CPU with the channels last in memory.
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     loss = nn.CrossEntropyLoss(label_smoothing=recipe.label_smoothing)
     try:
@@ -27,7 +27,7 @@ def train_steps(model: nn.Module, data: Images, recipe: Recipe) -> Iterator[Scor
             optimizer.zero_grad()
             yield batch.score(logits.detach().numpy())
     finally:
-        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        model.to(memory_format=torch.contiguous_format)
 
 
 def predict(model: nn.Module, data: Images, batch_size: int = 128) -> NDArray[np.float32]:

@@ -8,7 +8,7 @@ import typer
 from convtwin.cli.options import Force, expanded
 from convtwin.cli.quiet import start_keras_quietly
 from convtwin.cli.screen import say
-from convtwin.models.choices import BATCH_SIZE, EPOCHS, ROTATION, Architecture, DataName
+from convtwin.models.choices import BATCH_SIZE, EPOCHS, ROTATION, Architecture, DataName, Framework
 
 
 def train(
@@ -67,7 +67,7 @@ def train(
     from convtwin.training.settings import Settings
     from convtwin.training.twins import Twin, build_twins
 
-    frameworks = ("torch", "keras") if framework == "both" else (framework,)
+    frameworks: list[Framework] = ["torch", "keras"] if framework == "both" else [framework]
     settings = Settings(data, frameworks, model, epochs, batch_size, seed, augment)
     outputs.check_folder(output, settings, force)
     training, test = load(settings.data_set, source)
