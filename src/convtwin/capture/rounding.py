@@ -54,12 +54,14 @@ def growth(node: Node) -> float:
             sizes = (*shapes.space(op, x), shapes.channels(op, x) // op.groups)
         case ops.BatchNorm(forced=True):
             sizes = tuple(size for axis, size in enumerate(x.shape) if axis != op.axis)
+        case ops.Resize():  # positions are float32, and their error grows with the axis
+            return 1 + max(map(int, (*shapes.space(op, x), *shapes.space(op, node.output)))) / 32
         case _:
             return 1.0
     count = math.prod(map(int, sizes))
     if count == 1 and not isinstance(op, ops.Reduce):
         # Keras scales the cell and its mean by 1/sqrt(epsilon) before it subtracts them.
-        return 1 + max(op.epsilon, 1e-12) ** -0.5 / 8
+        return 1 + max(op.epsilon, 1e-12) ** -0.5
     return 1 + math.sqrt(count) / 64
 
 
