@@ -191,3 +191,43 @@ def test_torchscript_needs_trust(path):
     with pytest.raises(UntrustedError, match="TorchScript"):
         convtwin.load(path, into=network())
     assert_holds(convtwin.load(path, into=network(), trust=True), source.state_dict())
+
+
+def flattened(prefix, dot, weights):
+    return {prefix + name.replace(".", dot): value for name, value in weights.items()}
+
+
+# Each takes the raw state, the averaged state and its parameters, and says if buffers are averaged.
+AVERAGES = {
+    "a word of the key": lambda s, e, p: ({"state_dict": s, "state_dict_ema": e}, True),
+    "parameters alone": lambda s, e, p: ({"model": s, "ema": {"shadow": p}}, False),
+    "tuple": lambda s, e, p: ({"model": s, "optimizers": [{"ema": tuple(p.values())}]}, False),
+    "list with buffers": lambda s, e, p: ({"model": s, "ema": list(e.values())}, True),
+    "underscores": lambda s, e, p: (s | flattened("ema_", "_", e), True),
+    "no dots": lambda s, e, p: (
+        prefixed("model.", s) | flattened("model_ema.", "", p | {"decay": torch.tensor(0.9)}),
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("form", AVERAGES)
+def test_averages_as_libraries_keep_them(tmp_path, form):
+    raw, averaged = network().state_dict(), network()
+    state, parameters = averaged.state_dict(), dict(averaged.named_parameters())
+    checkpoint, has_buffers = AVERAGES[form](raw, state, parameters)
+    torch.save(checkpoint, tmp_path / "m.ckpt")
+    with pytest.raises(LoadError, match="several sets"):
+        convtwin.load(tmp_path / "m.ckpt", network())
+    loaded = convtwin.load(tmp_path / "m.ckpt", network(), key="ema")
+    assert_holds(loaded, state if has_buffers else raw | parameters)
+
+
+def test_average_of_some_layers_is_not_passed_over(tmp_path):
+    raw = network().state_dict()
+    torch.save({"model": raw, "loss_avg": [torch.tensor(0.5)]}, tmp_path / "m.ckpt")
+    assert_holds(convtwin.load(tmp_path / "m.ckpt", network()), raw)
+    torch.save({"model": raw, "ema": [raw["2.weight"] / 2]}, tmp_path / "m.ckpt")
+    with pytest.raises(LoadError, match="several sets"):
+        convtwin.load(tmp_path / "m.ckpt", network())
+    assert_holds(convtwin.load(tmp_path / "m.ckpt", network(), key="model"), raw)

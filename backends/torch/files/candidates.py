@@ -13,6 +13,8 @@ from convtwin.backends.torch.files.unpickling import Foreign
 
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 _AVERAGED = re.compile(r"(?i)(?<![a-z])(ema|swa|avg|averaged?|shadow)|(?-i:EMA)")
+_FLATTENED = re.compile(r"((?:.{0,200}?[._])??ema)[._](.+)")
+_AVERAGER_SETTINGS = {"decay", "num_updates"}
 _TRAINING_AID = re.compile(r"(?i)loss|criteri|metric|^n_averaged$")
 
 
@@ -78,10 +80,16 @@ def is_under(name: str, key: str | None) -> bool:
     return not key or f".{key.strip('.')}." in f".{name}."
 
 
-def choose(checkpoint: Any, parameters: dict[str, Shape], key: str | None) -> Candidate:
+def choose(
+    checkpoint: Any, parameters: dict[str, Shape], state: dict[str, Shape], key: str | None
+) -> Candidate:
     """The one candidate that has all the parameters or, failing any, the nearest."""
     everything = places(checkpoint)
-    found = [c for place, item in everything.items() for c in _candidates(place, item, parameters)]
+    found = [
+        candidate
+        for place, item in everything.items()
+        for candidate in _candidates(place, _table(place, item, parameters, state), parameters)
+    ]
     sealed = [p for p, item in everything.items() if isinstance(item, Foreign) and item.is_module]
     complete = [c for c in found if parameters.keys() <= c.weights.keys()]
     # A set beside its own average is not short of anything, nor has it anything extra.
@@ -96,7 +104,9 @@ def choose(checkpoint: Any, parameters: dict[str, Shape], key: str | None) -> Ca
     sealed_rivals = [p for p in sealed if is_under(p, key) and (not fitting or _AVERAGED.search(p))]
     if sealed_rivals and not fitting:
         raise pickled_module()
-    if len(keys := [c.key for c in fitting] + sealed_rivals) > 1:
+    # An average that cannot be read as it is must not leave the raw weights as the only choice.
+    averages = [c for c in named if fitting and not key and _is_average(c, parameters)]
+    if len(keys := [*dict.fromkeys(c.key for c in fitting + averages), *sealed_rivals]) > 1:
         raise several(keys)
     if not named and found:
         keys = [c.key for c in complete or found]
@@ -105,7 +115,26 @@ def choose(checkpoint: Any, parameters: dict[str, Shape], key: str | None) -> Ca
         raise LoadError(
             "it holds no state dict. Save one with torch.save(model.state_dict(), ...)."
         )
-    return max(fitting or named, key=lambda c: (len(c.weights.keys() & parameters), len(c.weights)))
+    best = max(fitting or named, key=lambda c: (len(c.weights.keys() & parameters), len(c.weights)))
+    raw = [c for c in complete if not _AVERAGED.search(c.key)]
+    if whole and len(raw) == 1 and _AVERAGED.search(best.key):
+        _complete_average(best, raw[0], state.keys() - parameters)
+    return best
+
+
+def _is_average(candidate: Candidate, parameters: dict[str, Shape]) -> bool:
+    """By its name, and by its size: a running mean of the loss is none."""
+    large = {shape for shape in parameters.values() if len(shape) > 1}
+    shapes = {tuple(getattr(value, "shape", ())) for value in candidate.weights.values()}
+    return bool(_AVERAGED.search(candidate.key) and large & shapes)
+
+
+def _complete_average(average: Candidate, raw: Candidate, buffers: set[str]) -> None:
+    """An averager of parameters alone is used with the buffers of the model that it follows."""
+    if buffers.isdisjoint(average.weights):
+        average.weights |= {name: raw.weights[name] for name in buffers & raw.weights.keys()}
+    for name in _AVERAGER_SETTINGS - raw.weights.keys():
+        average.weights.pop(name, None)
 
 
 def _named(found: list[Candidate], key: str | None) -> list[Candidate]:
@@ -113,7 +142,12 @@ def _named(found: list[Candidate], key: str | None) -> list[Candidate]:
     if key is None:
         return found
     key = ".".join(part for part in key.split(".") if part and part not in _WRAPPERS) or key
-    named = [c for c in found if c.key == key] or [c for c in found if is_under(c.key, key)]
+    word = re.compile(rf"(?i)(?<![a-z\d]){re.escape(key)}(?![a-z\d])")
+    named = (
+        [c for c in found if c.key == key]
+        or [c for c in found if is_under(c.key, key)]
+        or [c for c in found if word.search(c.key)]
+    )
     for candidate in named:
         if f".{candidate.key}".endswith(f".{key}"):
             candidate.beside = {}
@@ -132,14 +166,36 @@ def _without(weights: dict[str, Any], prefix: str) -> dict[str, Any]:
     return {name: value for name, value in weights.items() if not name.startswith(prefix)}
 
 
-def _candidates(place: str, item: Any, parameters: dict[str, Shape]) -> Iterator[Candidate]:
+def _table(
+    place: str, item: Any, parameters: dict[str, Shape], state: dict[str, Shape]
+) -> dict[str, Any]:
+    """The weights that the item holds, by name."""
     if isinstance(item, torch.nn.Module):
         item = item.state_dict()
-    elif isinstance(item, list) and _AVERAGED.search(place) and len(item) == len(parameters):
-        item = dict(zip(parameters, item, strict=True))  # as torch_ema and diffusers keep them
+    elif isinstance(item, list | tuple) and _AVERAGED.search(place):  # as torch_ema keeps them
+        orders = (names for names in (parameters, state) if len(names) == len(item))
+        item = dict(zip(next(orders, map(str, range(len(item)))), item, strict=True))
     if not isinstance(item, Mapping):
-        return
+        return {}
     table = unwrapped({k: v for k, v in item.items() if isinstance(k, str) and _is_weight(k, v)})
+    return _with_dots(table, state) if any(map(_FLATTENED.fullmatch, table)) else table
+
+
+def _with_dots(table: dict[str, Any], state: dict[str, Shape]) -> dict[str, Any]:
+    """An average kept in buffers, whose names cannot hold a dot, drops it or spells it as `_`."""
+    dotted = {name.replace(".", dot): name for dot in ("", "_") for name in state}
+
+    def restored(name: str) -> str:
+        match = _FLATTENED.fullmatch(name)
+        is_flat = match and match[2] in dotted and name not in state
+        return f"{match[1]}.{dotted[match[2]]}" if match and is_flat else name
+
+    return {restored(name): value for name, value in table.items()}
+
+
+def _candidates(
+    place: str, table: dict[str, Any], parameters: dict[str, Shape]
+) -> Iterator[Candidate]:
     matches = Counter(
         name[:start]
         for name in table

@@ -27,7 +27,7 @@ def restore(checkpoint: Any, module: torch.nn.Module | None, key: str | None) ->
     counts = Counter(map(id, own.values()))
     untied = {name: value for name, value in own.items() if counts[id(value)] == 1}
     parameters = {n: v for n, v in untied.items() if isinstance(v, torch.nn.Parameter)}
-    chosen = candidates.choose(checkpoint, _shapes(parameters or own), key)
+    chosen = candidates.choose(checkpoint, _shapes(parameters or own), _shapes(own), key)
     given = _completed(chosen.weights, own)
     hint = f"To take only the weights under {chosen.prefix!r}, pass key={chosen.key!r}."
     beside = {f"{name} (outside {chosen.prefix!r})": value for name, value in chosen.beside.items()}
