@@ -95,6 +95,11 @@ def all_layers(layer: Any) -> list[Any]:
     return list(layer._flatten_layers())
 
 
+def attributes(layer: Any) -> dict[str, Any]:
+    """On the torch backend, sublayers are kept apart from the rest."""
+    return vars(layer) | vars(layer).get("_modules", {})
+
+
 @functools.cache
 def bookkeeping() -> set[str]:
     """The attributes in which Keras itself keeps track of a layer's parts."""

@@ -18,6 +18,7 @@ def convolutions():
             L.Conv2D(4, 3, activation="hard_sigmoid", input_shape=(9, 8, 3), name="stem/conv"),
             L.DepthwiseConv2D(2, depth_multiplier=2, kernel_regularizer="l2"),
             L.RandomFlip(),
+            L.RandomCrop(4, 5),
             L.BatchNormalization(),
             L.LeakyReLU(0.07),
             L.SeparableConv2D(4, 2, activation=L.ELU(0.5)),
@@ -57,6 +58,9 @@ def arithmetic():
     y = tf.image.resize(tf.nn.leaky_relu(y), tf.shape(y)[1:3] * 2)
     y = tf.gather(y, [3, 0, 1], axis=3) / tf.norm(y, axis=-1, keepdims=True)
     y = tf.clip_by_value(y - tf.reduce_mean(y, [1, 2], keepdims=True), -0.5, 1)
+    mean, variance = tf.nn.moments(tf.image.flip_left_right(y)[:, :, :2], [1, 2], keepdims=True)
+    grey = tf.image.grayscale_to_rgb(tf.image.rgb_to_grayscale(tf.image.flip_up_down(y)))
+    y = (y - mean) * grey + variance
     flat = tf.reshape(tf.transpose(y, [0, 3, 1, 2]), [tf.shape(y)[0], -1])
     return keras.Model(x, [tf.math.l2_normalize(flat, 1), y[:, 0, :, None] ** 2])
 

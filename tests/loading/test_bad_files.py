@@ -129,12 +129,19 @@ def test_limits_hold_quickly_under_a_memory_cap(good, tmp_path):
     for _ in range(25):
         doubling = sequential(doubling | {"inbound_nodes": [[], []]})
     causes = {}
+
+    def stateful(batch):
+        options = {"name": "gru", "units": 9, "stateful": True, "batch_input_shape": [batch, 1, 1]}
+        return {"class_name": "GRU", "config": options}
+
     for name, text, cause in [
         ("deep", json.dumps(deep), "nested"),
         ("brackets", '{"a":' * 10**6, "nested"),
         ("long", json.dumps(sequential(*[dense(1)] * 10**5)), "layer calls"),
         ("doubling", json.dumps(doubling), "layer calls"),
         ("wide", json.dumps(sequential(dense(10**6, 10**6))), "over the limit"),
+        ("stateful", json.dumps(sequential(stateful(1), dense(10**9, 9))), "over the limit"),
+        ("states", json.dumps(sequential(stateful(5 * 10**8))), "a state of gru, over the limit"),
     ]:
         (tmp_path / name).write_text(text)
         causes[name] = cause

@@ -55,6 +55,8 @@ def test_h5_then_saved_again_and_ported(files, tmp_path, name):
     assert_as_saved(model, files / name)
     model.save(tmp_path / "again.keras")
     assert_as_saved(keras.saving.load_model(tmp_path / "again.keras"), files / name)
+    assert "convtwin" not in model.to_json()
+    assert_as_saved(convtwin.load(tmp_path / "again.keras"), files / name)
     assert not convtwin.to_torch(model).training
 
 

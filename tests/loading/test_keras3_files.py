@@ -96,6 +96,24 @@ def test_custom_class_must_be_registered(tmp_path):
         convtwin.load(tmp_path / "m.keras", into=Scaled())
 
 
+def test_variable_made_from_values(tmp_path):
+    class Shifted(layers.Layer):
+        def build(self, shape):
+            self.shift = keras.Variable(np.arange(3, dtype="float32"))
+
+        def call(self, x):
+            return x + self.shift
+
+    model = keras.Sequential([keras.Input(X.shape[1:]), Shifted(), layers.Dense(2)])
+    randomised(model).save(tmp_path / "m.keras")
+    huge = model.to_json().replace('"units": 2', f'"units": {10**12}')
+    (tmp_path / "m.json").write_text(huge)
+    with keras.saving.custom_object_scope({"Shifted": Shifted}):
+        np.testing.assert_array_equal(convtwin.load(tmp_path / "m.keras")(X), model(X))
+        with pytest.raises(LoadError, match="over the limit"):
+            convtwin.load(tmp_path / "m.json")
+
+
 def test_layers_with_state_of_their_own(tmp_path):
     normalization = layers.Normalization()
     normalization.adapt(X)

@@ -162,7 +162,7 @@ ACTIVATIONS = {
     "prelu-shared": Case(twice(L.PReLU(), ops.negative), ROW),
     "op-gelu": Case(ops.gelu, ROW),
     "op-threshold": Case(lambda x: ops.threshold(x, 0.5, -1.0), ROW),
-    "of-keras-2": Case(L.Dense(3, hard_sigmoid_keras2), ROW),
+    "of-keras-2": Case(L.Dense(3, hard_sigmoid_keras2()), ROW),
     "of-tensorflow": Case(chain(L.Dense(4, tf.nn.swish), L.Dense(3, tf.nn.softmax)), ROW),
     "a-function": Case(L.Dense(3, lambda x: x * ops.tanh(x)), ROW, modules=("Linear",)),
     "a-layer": Case(L.SeparableConv2D(3, 3, activation=L.LeakyReLU(0.1)), MAP),
@@ -267,6 +267,7 @@ SHAPING = {
         )
         for mode, last in (("constant", 1), ("reflect", 0), ("symmetric", 2))
     },
+    "pad-upper-case": Case(lambda x: ops.pad(x, ((0, 0), (1, 2)), "REFLECT"), ROW),
     "pad-value": Case(lambda x: ops.pad(x, ((0, 0), (1, 2)), constant_values=3), ROW),
     "pad-images": Case(lambda x: ops.image.pad_images(x, 1, 2, None, None, 9, 15), MAP),
     "crop-images": Case(lambda x: ops.image.crop_images(x, None, 2, 1, None, 4, 5), MAP),
@@ -287,7 +288,7 @@ SEQUENCES = {
     "no-bias": Case(L.LSTM(3, use_bias=False, dropout=0.2), STEPS),
     "lstm-relu": Case(L.LSTM(3, "relu", "hard_sigmoid", return_state=True), STEPS),
     "gru-reset-before": Case(L.Bidirectional(L.GRU(3, reset_after=False)), STEPS),
-    "keras-2-gates": Case(L.GRU(3, recurrent_activation=hard_sigmoid_keras2), STEPS),
+    "keras-2-gates": Case(L.GRU(3, recurrent_activation=hard_sigmoid_keras2()), STEPS),
     "gru-linear": Case(L.GRU(3, None), STEPS),
     "initial-state": Case(lambda x, h, c: L.LSTM(3)(x, initial_state=[h, c]), STATES),
     "both-ways-initial": Case(

@@ -51,7 +51,7 @@ def rebuild(saved: Saved, trust: bool) -> Any:
             "Pass the model, convtwin.load(path, into=model), or load its JSON with weights=path.",
         )
     with explained("its architecture is not valid"):
-        model, variables = _skeleton(_builder(saved, trust))
+        model, variables = private.without_values(_builder(saved, trust))
         _check_sizes(model, variables)
     assign = _plan(model, saved) if saved.weights else None
     filled = set(map(id, model.weights if assign else ()))
@@ -120,16 +120,6 @@ def _builder(saved: Saved, trust: bool) -> Callable[[], Any]:
             return Rebuilder(version).make(old_values.decoded(config))
 
     return build
-
-
-def _skeleton(build: Callable[[], Any]) -> tuple[Any, list[Any]]:
-    try:
-        return private.without_values(build)
-    except (LoadError, ValueError, RuntimeError) as error:
-        # A layer that makes a variable from values, as a stateful one does, cannot wait.
-        if "stateless scope" not in f"{error} {error.__cause__}":
-            raise
-    return build(), []
 
 
 def _check_sizes(model: Any, variables: list[Any]) -> None:

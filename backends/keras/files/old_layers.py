@@ -54,14 +54,14 @@ def make_layer(entry: Config, major: int, make_nested: Callable[[Config], Any]) 
         config["name"] = valid_name(config["name"])
     if custom := registered(entry):
         config.pop("batch_input_shape", None)
-        if major == 2:
-            old = [k for k, v in config.items() if k.endswith("activation") and v == "hard_sigmoid"]
-            config |= dict.fromkeys(old, hard_sigmoid_keras2)
-        return custom.from_config(config)
+        return custom.from_config(_with_old_activations(config) if major == 2 else config)
     if name == "InputLayer":
         return input_layer(config, config.get("name"))
     if name == "Lambda":
         return _lambda(config, major)
+    if name == "RandomCrop" and major == 2:  # At inference it resized. Keras 3's does nothing.
+        config.pop("seed", None)
+        name, config = "Resizing", config | {"crop_to_aspect_ratio": True}
     # Keras 3 writes operations into an .h5 file like layers, but only layers can be trainable.
     is_operation = "trainable" not in config and any(
         map(is_current, entry.get("inbound_nodes", []))
@@ -74,9 +74,16 @@ def make_layer(entry: Config, major: int, make_nested: Callable[[Config], Any]) 
         raise unknown(name)
     for defaults in _rows(_OLD_DEFAULTS, name) if major == 2 else []:
         config = defaults | config
-    config = upgraded(name, config)
+    config = upgraded(name, _with_old_activations(config) if major == 2 else config)
     options = {key: _option(key, value, major, make_nested) for key, value in config.items()}
     return kind(**{key: value for key, value in options.items() if value is not NotImplemented})
+
+
+def _with_old_activations(config: Config) -> Config:
+    if keras.saving.get_registered_object("hard_sigmoid"):
+        return config
+    old = [k for k, v in config.items() if k.endswith("activation") and v == "hard_sigmoid"]
+    return config | {key: hard_sigmoid_keras2(config.get("dtype")) for key in old}
 
 
 def valid_name(name: str | None) -> str | None:
@@ -141,7 +148,8 @@ def _option(key: str, value: Any, major: int, make_nested: Callable[[Config], An
         return items if any(isinstance(item, keras.Layer) for item in items) else tuple(items)
     if isinstance(value, dict) and value.get("class_name") not in (None, "function"):
         return make_nested(value)
-    return _function(value, major) if key.endswith("activation") and value else value
+    is_named = key.endswith("activation") and value and not callable(value)
+    return _function(value, major) if is_named else value
 
 
 def _training_aid(home: Any, saved: Any) -> Any:
@@ -159,7 +167,7 @@ def _function(saved: Any, major: int) -> Any:
     if custom := keras.saving.get_registered_object(name):
         return custom
     if name == "hard_sigmoid" and major == 2:
-        return hard_sigmoid_keras2
+        return hard_sigmoid_keras2()
     name = _FUNCTIONS.get(name, name)
     for home in (keras.activations, keras.ops):
         if name not in ("get", "deserialize") and isfunction(found := getattr(home, name, None)):

@@ -1,17 +1,23 @@
 """Everything that reading files takes from Keras's private modules and attributes."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import keras
+from keras.src import backend
 from keras.src import ops as operation_modules
-from keras.src.backend.common import global_state
+from keras.src.backend.common import KerasVariable, global_state, in_stateless_scope
 from keras.src.legacy import backend as old_backend
 from keras.src.legacy import layers as old_layers
 from keras.src.saving.saving_lib import _walk_saveable as attributes_to_save
 from keras.src.saving.serialization_lib import ObjectSharingScope, SafeModeScope
 from keras.src.utils.naming import to_snake_case
 from keras.src.utils.python_utils import func_load
+from keras.src.utils.tracking import no_automatic_dependency_tracking
+
+from convtwin.backends.saved import check_size
 
 __all__ = ["attributes_to_save", "func_load", "old_backend", "old_layers", "to_snake_case"]
 
@@ -30,10 +36,45 @@ def also_registered(objects: dict[str, Any]) -> Any:
 def without_values(build: Callable[[], Any]) -> tuple[Any, list[Any]]:
     """What `build` returns, and its variables, which take no memory until they are initialized."""
     try:
-        with keras.StatelessScope(initialize_variables=False):
+        with (
+            mock.patch.object(KerasVariable, "__init__", _variable_that_waits),
+            mock.patch.object(keras.layers.RNN, "_create_state_variables", _states_that_wait),
+            keras.StatelessScope(initialize_variables=False),
+        ):
             return build(), global_state.get_global_attribute("uninitialized_variables") or []
     finally:
         global_state.set_global_attribute("uninitialized_variables", [])
+
+
+_make_variable = KerasVariable.__init__
+
+
+def _variable_that_waits(
+    self: Any, initializer: Any, shape: Any = None, dtype: Any = None, *args: Any, **kwargs: Any
+) -> None:
+    """Keras can put off only a variable that has an initializer, so values are given one."""
+    if in_stateless_scope() and not (callable(initializer) or isinstance(initializer, str)):
+        values = keras.ops.convert_to_tensor(initializer, dtype)
+        initializer, shape, dtype = lambda *_, **__: values, values.shape, dtype or values.dtype
+    _make_variable(self, initializer, shape, dtype, *args, **kwargs)
+
+
+@no_automatic_dependency_tracking
+def _states_that_wait(layer: Any, batch_size: int) -> None:
+    """Keras would compute a stateful layer's first states at once, however large they are."""
+    first = functools.partial(layer.get_initial_state, batch_size)
+    shapes = backend.compute_output_spec(first)
+
+    def variable(index: int, spec: Any) -> Any:
+        def values(*_: Any, **__: Any) -> Any:
+            return keras.ops.cast(keras.tree.flatten(first())[index], layer.variable_dtype)
+
+        check_size(f"a state of {layer.name}", spec.shape)  # Keras is about to glance at it.
+        return keras.Variable(values, spec.shape, layer.variable_dtype, False, name="rnn_state")
+
+    with backend.name_scope(layer.name, caller=layer):
+        states = [variable(*item) for item in enumerate(keras.tree.flatten(shapes))]
+    layer.states = keras.tree.pack_sequence_as(shapes, states)
 
 
 def initialize(variable: Any, blank: bool) -> None:

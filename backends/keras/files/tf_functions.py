@@ -250,6 +250,13 @@ _FUNCTIONS: dict[str, Function] = {
     "roll": lambda x, shift, axis: ops.roll(x, shift, axis),
     "tile": lambda x, multiples: ops.tile(x, tuple(map(int, multiples))),
     "repeat": lambda x, repeats, axis=None: ops.repeat(x, repeats, axis),
+    "flip_left_right": lambda x: ops.flip(x, -2),
+    "flip_up_down": lambda x: ops.flip(x, -3),
+    "rgb_to_grayscale": lambda x: ops.image.rgb_to_grayscale(x, "channels_last"),
+    "grayscale_to_rgb": lambda x: ops.repeat(x, 3, -1),
+    "moments": lambda x, axes, keepdims=False: tuple(
+        _reduction(name)(x, axes, keepdims) for name in ("mean", "var")
+    ),
     "gather": _gather,
     "norm": _norm,
     "shape": _shape,

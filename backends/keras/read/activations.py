@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from convtwin.backends.keras.old_activations import hard_sigmoid_keras2
+from convtwin.backends.keras.old_activations import is_hard_sigmoid_keras2
 from convtwin.backends.keras.read.registry import Context
 from convtwin.layouts.graph import algebra, ops
 from convtwin.layouts.graph.core import Unsupported, Value
@@ -30,10 +30,12 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 
 def _known_name(function: Any) -> str | None:
     """Those of `tf.nn` have the same names and defaults."""
+    if is_hard_sigmoid_keras2(function):
+        return "hard_sigmoid_keras2"
     name = getattr(function, "__name__", "")
     if getattr(function, "__module__", "").startswith("tensorflow."):
         return name.removesuffix("_v2").replace("swish", "silu")
-    return name if function in (getattr(keras.activations, name, ""), hard_sigmoid_keras2) else None
+    return name if function is getattr(keras.activations, name, "") else None
 
 
 def has_own_activation(layer: Any) -> bool:

@@ -168,7 +168,7 @@ _AUGMENTATIONS = [
 ]
 
 
-@reads_layer(" ".join(_AUGMENTATIONS))
+@reads_layer(" ".join([*_AUGMENTATIONS, "RandomHeight", "RandomWidth"]))  # the last from Keras 2
 def _augmentation(b: Context, layer: Any, x: Any) -> Value:
     if b.training or not isinstance(x, Value):
         raise Unsupported("is supported on images alone, and not with training=True")

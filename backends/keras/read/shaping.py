@@ -129,4 +129,5 @@ def _pad(b: Context, op: Any, x: Value, constant_values: Any = 0) -> Value:
     value = b.number(constant_values)
     if isinstance(value, list):
         raise Unsupported("is not supported with several constant values")
-    return indexing.pad(b, x, np.broadcast_to(op.pad_width, (x.rank, 2)).tolist(), op.mode, value)
+    widths = np.broadcast_to(op.pad_width, (x.rank, 2)).tolist()
+    return indexing.pad(b, x, widths, op.mode.lower(), value)  # TensorFlow takes "REFLECT" too

@@ -35,7 +35,7 @@ def stand_in(layer: Any, symbols: Symbols) -> Any:
     def add_loss(loss: Any) -> None:
         symbols.b.notes.append(f"The loss that {type(layer).__name__} adds is left out.")
 
-    vars(copy).update({name: replaced(name, item) for name, item in vars(layer).items()})
+    vars(copy).update({name: replaced(name, x) for name, x in private.attributes(layer).items()})
     vars(copy).update(_stands_for=layer, _call_in_place=call_in_place, add_loss=add_loss)
     return copy
 
