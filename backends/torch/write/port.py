@@ -85,15 +85,15 @@ class TorchPort:
             return results if targets[1:] else results[0]
 
         namespace = {TAP: watch, "__file__": "model.py"}
-        exec(compile(self._file.text(taps=True), "model.py", "exec"), namespace)
+        # `torch.fx.wrap` would keep this namespace alive for ever.
+        source = self._file.text(taps=True).replace("@torch.fx.wrap\n", "")
+        exec(compile(source, "model.py", "exec"), namespace)
         try:
             return self._call(self._build(namespace), inputs)
         except ConvtwinError:
             raise
         except Exception as error:
             raise self._refusal(self._sites[pending[0]] if pending else Site(), error) from error
-        finally:
-            del namespace[TAP]  # `torch.fx.wrap` keeps the namespace alive
 
     def _refusal(self, site: Site, error: Exception) -> UnsupportedError:
         cause = str(error).partition("\n")[0].rstrip(".")

@@ -1,6 +1,9 @@
 """`to_keras`, `to_torch` and `write_source`."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -122,7 +125,8 @@ def _port(source: Source, options: Options) -> Written:
     if graph.channels_last:
         from convtwin.backends.keras.write import KerasPort
 
-        written: Written = KerasPort(graph)
+        with _room_to_recurse(2 * len(graph.nodes)):
+            written: Written = KerasPort(graph)
     else:
         from convtwin.backends.torch.write import TorchPort
 
@@ -130,3 +134,14 @@ def _port(source: Source, options: Options) -> Written:
     if options.verify:
         Verification(captured, graph, written).run()
     return written
+
+
+@contextmanager
+def _room_to_recurse(depth: int) -> Iterator[None]:
+    """Keras maps a model's graph by recursion, one call for each layer of depth."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + depth)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)

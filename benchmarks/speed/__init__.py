@@ -1,0 +1,1 @@
+"""Time convtwin beside its peers, and each feature by itself."""

@@ -1,0 +1,72 @@
+"""Threads, many conversions, deep networks and the order of imports."""
+
+import gc
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from torch import nn
+
+import convtwin
+from support.twin_checks import assert_same_output, noise, randomised
+
+X = noise(2, 3, 6, 7)
+
+
+def small(seed, width=4):
+    steps = nn.Conv2d(3, width, 3), nn.BatchNorm2d(width), nn.Flatten(), nn.Linear(20 * width, 2)
+    return randomised(nn.Sequential(*steps), X, seed)
+
+
+def test_calls_from_several_threads():
+    common = small(0).train()
+
+    def there_and_back(module):
+        model = convtwin.to_keras(module, X)
+        assert convtwin.compare(module, model, X).ok
+        return convtwin.to_torch(model)
+
+    modules = [common, small(1), common, small(2, width=5), common, small(3)]
+    with ThreadPoolExecutor(3) as pool:
+        ports = list(pool.map(there_and_back, modules))
+    assert all(part.training for part in common.modules())
+    assert gc.isenabled()
+    for module, port in zip(modules, ports, strict=True):
+        assert_same_output(module, port, X)
+
+
+def test_conversions_leave_no_memory_of_ours_behind():
+    def convert(widths):
+        for width in widths:
+            convtwin.to_torch(convtwin.to_keras(small(0, width), X))
+        gc.collect()
+
+    # The classes of each distinct PyTorch port stay loaded, as an imported module's do.
+    convert([2, 3])
+    tracemalloc.start()
+    convert([2, 3])
+    before = tracemalloc.take_snapshot()
+    convert([2, 3] * 4)
+    growth = tracemalloc.take_snapshot().compare_to(before, "filename")
+    tracemalloc.stop()
+    ours = [change.size_diff for change in growth if "/lib/" not in str(change.traceback)]
+    assert sum(ours) < 8 * 1000  # a single graph or namespace is more than a conversion's share
+
+
+def test_depth_is_not_bounded_by_recursion():
+    module = nn.Sequential(nn.Conv2d(3, 3, 1), *(nn.LeakyReLU(0.999) for _ in range(1200)))
+    model = convtwin.to_keras(randomised(module, X), X)
+    assert convtwin.compare(module, model, X).ok
+    assert_same_output(module, convtwin.to_torch(model), X)
+
+
+@pytest.mark.parametrize("imports", ["keras, torch", "torch, keras"])
+def test_either_order_of_imports(imports):
+    script = f"""
+import convtwin, {imports}
+module, x = torch.nn.Conv2d(3, 2, 3), torch.randn(2, 3, 5, 6)
+assert torch.allclose(convtwin.to_torch(convtwin.to_keras(module, x))(x), module(x), atol=1e-5)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
