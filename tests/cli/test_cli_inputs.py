@@ -130,3 +130,18 @@ def test_an_image_takes_the_size_and_channels_of_the_model(net, here):
     (here / "red.jpg").write_bytes((here / "red.jpg").read_bytes()[:-20])
     with pytest.raises(ExampleError, match=r"red\.jpg.*[Tt]runcated"):
         read_input("red.jpg")
+
+
+def test_grey_images_may_lack_their_channel_axis(here):
+    np.save("digits.npy", np.ones((20, 6, 5), "uint8"))
+    assert example(nn.Conv2d(1, 2, 3), "digits.npy").shape == (8, 1, 6, 5)
+    model = keras.Sequential([keras.Input((6, 5, 1)), keras.layers.Conv2D(2, 3)])
+    assert example(model, "digits.npy").shape == (8, 6, 5, 1)
+
+
+def test_a_label_for_each_sample_is_not_taken_for_a_row():
+    class Labelled(nn.Embedding):
+        def forward(self, x, labels):
+            return x + super().forward(labels)
+
+    assert [x.shape for x in example(Labelled(5, 3), "1x3", "1:int64")] == [(1, 3), (1,)]

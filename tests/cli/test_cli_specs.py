@@ -132,3 +132,13 @@ def test_timm_knows_its_size(here):
 def test_a_new_head_on_pretrained_weights_is_refused(here):
     line = "convert 'timm:resnet18.a1_in1k(num_classes=3)' -o out"
     assert "untrained head" in refused(line, here)
+
+
+def test_advice_is_in_the_terms_of_the_command_line(here):
+    (here / "m.json").write_text(
+        '{"class_name": "Sequential", "config": [{"class_name": "Own", "config": {}}]}'
+    )
+    message = refused("inspect m.json", here)
+    assert "net.py:load" in message
+    assert "--weights FILE" in message
+    assert "'torch.nn:Linear(...)'" in refused("inspect torch.nn:Linear", here)

@@ -231,3 +231,9 @@ def test_average_of_some_layers_is_not_passed_over(tmp_path):
     with pytest.raises(LoadError, match="several sets"):
         convtwin.load(tmp_path / "m.ckpt", network())
     assert_holds(convtwin.load(tmp_path / "m.ckpt", network(), key="model"), raw)
+
+
+def test_weights_of_a_part_name_that_part(tmp_path):
+    torch.save(network().state_dict(), tmp_path / "m.pt")
+    with pytest.raises(LoadError, match="weights of its part 'net'"):
+        convtwin.load(tmp_path / "m.pt", nn.ModuleDict({"net": network()}))

@@ -31,9 +31,21 @@ def restore(checkpoint: Any, module: torch.nn.Module | None, key: str | None) ->
     given = _completed(chosen.weights, own)
     hint = f"To take only the weights under {chosen.prefix!r}, pass key={chosen.key!r}."
     beside = {f"{name} (outside {chosen.prefix!r})": value for name, value in chosen.beside.items()}
-    check_fit(_shapes(own), _shapes(given | beside), [hint] if beside else [])
+    check_fit(
+        _shapes(own), _shapes(given | beside), [hint] if beside else _part_hints(module, given)
+    )
     _assign(module, {name: given[plain] for plain, name in names.items()})
     return module
+
+
+def _part_hints(module: torch.nn.Module, given: dict[str, Any]) -> list[str]:
+    """A file may hold the weights of a network, and the model be a wrapper around that."""
+    names = {name for name in given if not name.endswith(_OPTIONAL)}
+    return [
+        f"These are the weights of its part {name!r}. Load them into that, or port it alone."
+        for name, part in module.named_children()
+        if names and names == {n for n in part.state_dict() if not n.endswith(_OPTIONAL)}
+    ]
 
 
 def _whole_module(checkpoint: Any, key: str | None) -> torch.nn.Module:

@@ -16,6 +16,15 @@ _FLAGS = {
     r"Build the model in (\w+), and pass it: convtwin\.load\(path, into=model\)": (
         r"Name the \1 model, and give this file as its weights: net.py:Net --weights FILE"
     ),
+    r"in code and take only the weights with convtwin\.load\(path, into=model\)": (
+        "in code and take only the weights with net.py:build --weights FILE"
+    ),
+    r"Pass the model, convtwin\.load\(path, into=model\), or load its JSON with weights=path": (
+        "Name the model or its JSON, and give this file as its weights: model.json --weights FILE"
+    ),
+    r"(Define it, and load) (inside keras\.saving\.custom_object_scope\(.*?\))": (
+        r"\1 the file in a function, \2; then name that function: net.py:load"
+    ),
     r"report\.show\(everything=True\)": "--all",
     r"convtwin\.transfer(\(source, target, example\))?(?![\w(])": "convtwin transfer",
 }

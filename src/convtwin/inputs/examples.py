@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ class _Hint:
     rank: int | None = None
     channels: int | None = None
     size: Size | None = None
+    batch: int | None = None  # of the first input, for those after it
 
 
 def stated_shapes(model: Any) -> list[tuple[int | None, ...]]:
@@ -66,7 +67,9 @@ def example_for(model: Any, inputs: Sequence[Given], size: Size | None) -> Any:
 
 def _fitted(model: Any, inputs: Sequence[Given], size: Size | None) -> Any:
     hints = [_hint(model, number, size) for number in range(len(inputs))]
-    readings = [list(_readings(given, hint)) for given, hint in zip(inputs, hints, strict=True)]
+    readings = [list(_readings(inputs[0], hints[0]))]
+    for given, hint in zip(inputs[1:], hints[1:], strict=True):
+        readings.append(list(_readings(given, replace(hint, batch=len(readings[0][0])))))
     try:
         return packed(_first_that_runs(model, readings))
     except ExampleError as error:
@@ -120,8 +123,13 @@ def _readings(given: Given, hint: _Hint) -> Iterator[np.ndarray]:
         return
     # PyTorch's convolutions take an input with no batch, so running cannot tell this.
     lacks_batch = data.ndim + 1 == hint.rank if hint.rank else data.ndim == 3 and len(data) > 1
+    # A label for each sample would often run as a row too, by broadcasting.
+    is_row = data.ndim == 1 and len(data[:SAMPLES]) != hint.batch
     arrays = [data] if given.has_batch else [data, data[None]]
-    for array in arrays[::-1] if lacks_batch or data.ndim == 1 else arrays:
+    arrays = arrays[::-1] if lacks_batch or is_row else arrays
+    if lacks_batch and hint.channels == 1 and hint.rank and not given.is_shape:
+        arrays.append(np.expand_dims(data, -1 if hint.channels_last else 1))  # as MNIST is saved
+    for array in arrays:
         # If the first axis may be channels, cutting it could make a wrong shape fit.
         whole = given.is_shape and array.ndim < (hint.rank or 0)
         array = np.array(array if whole else array[:SAMPLES], array.dtype.newbyteorder("="))

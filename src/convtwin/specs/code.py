@@ -103,7 +103,10 @@ def _as_users_program(spec: Code) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise ConvtwinError(f"Cannot build {spec.text}: {describe(error)}") from error
+        problem = describe(error)
+        if isinstance(error, TypeError) and "required" in problem and not users_line(error):
+            problem += f"\nGive its arguments in quotes: '{spec.home}:{spec.name}(...)'"
+        raise ConvtwinError(f"Cannot build {spec.text}: {problem}") from error
     finally:
         # Last from now on: `forward` may import a sibling, but none may hide a library of ours.
         sys.argv, sys.path[:] = arguments, [*(p for p in sys.path if p not in folders), *folders]
