@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import keras
@@ -89,6 +90,11 @@ def read(optimizer: Any, model: Any, has_new_rate: bool) -> tuple[Rule, list[Tra
 
 
 def write(rule: Rule, tracked: list[Tracked], model: Any, learning_rate: Any) -> Any:
+    if not (isinstance(learning_rate, Real | None) or callable(learning_rate)):
+        raise OptimizerError(
+            "For Keras, learning_rate= is a number or one of keras.optimizers.schedules, "
+            f"not a {type(learning_rate).__name__}."
+        )
     entries = {id(entry.variable): entry for entry in tracked}
     if missing := [Tracked(x, x.path) for x in model.trainable_weights if id(x) not in entries]:
         raise OptimizerError(
@@ -117,7 +123,9 @@ def write(rule: Rule, tracked: list[Tracked], model: Any, learning_rate: Any) ->
         options["momentum"] = float(options["momentum"])
     kind = optimizers.AdamW if rule.kind == "Adam" and decays else getattr(optimizers, rule.kind)
     rate = rule.learning_rate if learning_rate is None else learning_rate
-    optimizer = kind(rate, weight_decay=max(decays, default=None), **options)
+    optimizer = kind(
+        rate if callable(rate) else float(rate), weight_decay=max(decays, default=None), **options
+    )
     optimizer.exclude_from_weight_decay(
         [x.variable for x in tracked if decays and not x.decoupled_decay]
     )

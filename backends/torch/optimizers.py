@@ -1,6 +1,7 @@
 """Read a PyTorch optimizer into neutral terms, and make one from them."""
 
 from collections import defaultdict
+from numbers import Real
 from typing import Any
 
 import torch
@@ -59,6 +60,11 @@ def read(optimizer: Any, module: nn.Module, has_new_rate: bool) -> tuple[Rule, l
 
 
 def write(rule: Rule, tracked: list[Tracked], module: nn.Module, learning_rate: Any) -> Any:
+    if not isinstance(learning_rate, Real | torch.Tensor | None):
+        raise OptimizerError(
+            f"For PyTorch, learning_rate= is a number, not a {type(learning_rate).__name__}. "
+            "Drive the result with a torch.optim.lr_scheduler."
+        )
     decoupled = [entry for entry in tracked if entry.decoupled_decay]
     if decoupled and not without_memory(rule):
         if rule.kind != "Adam":
@@ -78,7 +84,7 @@ def write(rule: Rule, tracked: list[Tracked], module: nn.Module, learning_rate: 
     kind = optim.AdamW if rule.kind == "Adam" and decoupled else getattr(optim, rule.kind)
     optimizer = kind(
         [{"params": parameters, "weight_decay": decay} for decay, parameters in groups.items()],
-        lr=rule.learning_rate if learning_rate is None else learning_rate,
+        lr=rule.learning_rate if learning_rate is None else float(learning_rate),
         **rule.options,
     )
     for entry in (entry for entry in tracked if entry.slots):
@@ -95,23 +101,27 @@ def _keep_epsilon_under_root(optimizer: Any) -> None:
 
     Keras's default makes eps 3e-4. Added outside the root, that would slow every small gradient.
     """
-    lent: list[tuple[dict[str, Any], float, list[torch.Tensor]]] = []
+    lent: list[tuple[dict[str, Any], float]] = []
 
-    def lend(optimizer: Any, *_: Any) -> None:
+    def averages(group: dict[str, Any]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        return [
+            (p, optimizer.state[p]["square_avg"]) for p in group["params"] if p in optimizer.state
+        ]
+
+    def lend(*_: Any) -> None:
+        # To all, since a closure makes the gradients only after this.
         for group in optimizer.param_groups:
-            averages = [
-                optimizer.state[p]["square_avg"] for p in group["params"] if p.grad is not None
-            ]
-            lent.append((group, group["eps"], averages))
-            for average in averages:
+            lent.append((group, group["eps"]))
+            for _weight, average in averages(group):
                 average += group["eps"] ** 2 / group["alpha"]
             group["eps"] = 0.0
 
     def take_back(*_: Any) -> None:
         while lent:
-            group, group["eps"], averages = lent.pop()
-            for average in averages:
-                average.sub_(group["eps"] ** 2).clamp_(min=0)
+            group, group["eps"] = lent.pop()
+            for weight, average in averages(group):
+                decay = 1 if weight.grad is None else group["alpha"]
+                average.sub_(group["eps"] ** 2 / group["alpha"] * decay).clamp_(min=0)
 
     optimizer.register_step_pre_hook(lend)
     optimizer.register_step_post_hook(take_back)

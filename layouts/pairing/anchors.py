@@ -47,6 +47,10 @@ def is_pointwise(node: Node) -> bool:
     return isinstance(op, ops.Conv) and op.groups == 1 and set(node.inputs[1].shape[2:]) == {1}
 
 
+def is_prelu(node: Node) -> bool:
+    return node.op == ops.Elementwise("prelu")
+
+
 def anchors_of(graph: Graph) -> list[Anchor]:
     """In running order."""
     nearest: dict[Value, frozenset[Anchor | int]] = defaultdict(frozenset)
@@ -87,6 +91,8 @@ def _key(node: Node, weights: list[Weight]) -> Hashable:
         return type(op).__name__, node.inputs[1].shape
     if isinstance(op, NORMS):
         return type(op).__name__, math.prod(node.inputs[1].shape)
+    if is_prelu(node):  # one slope, one a channel or one a cell
+        return "prelu"
     sizes = tuple(math.prod(weight.shape) for weight in weights if weight.is_float)
     return type(op).__name__, getattr(op, "function", None), sizes
 

@@ -159,6 +159,8 @@ def _resume(first: _Front, second: _Front) -> list[Pair]:
 
 
 def _impose(given: Mapping[str, str], xs: list[Anchor], ys: list[Anchor]) -> None:
+    if not isinstance(given, Mapping) or not all(isinstance(x, str) for x in given.values()):
+        raise ConvtwinError("`pairs` is a dict of layer names, such as {'conv1': 'conv2d'}.")
     if len(set(given.values())) < len(given):
         raise ConvtwinError("`pairs` gives one layer two partners.")
     for names in given.items():

@@ -1,16 +1,18 @@
 """From a confirmed edit to a finding: the two values, and the fix for either side."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from convtwin.diagnosis import wording
+from convtwin.diagnosis import misplaced, wording
 from convtwin.diagnosis.alignment import ORDER, WHOLE_STEP, Link
 from convtwin.diagnosis.sides import Side
 from convtwin.diagnosis.steps import Step, aspect_of
 from convtwin.diagnosis.wording import KERAS, short
 from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Site, Value
+from convtwin.layouts.graph.core import Node, Site, Value
+from convtwin.layouts.pairing.anchors import NORMS
 from convtwin.reports.model import Cause, Finding
 
 # An option's keyword in PyTorch, then in Keras.
@@ -22,6 +24,8 @@ _KEYWORDS = {
     "groups": ("groups", "groups"),
     "axis": ("dim", "axis"),
 }
+_AXES = ("batch", "channels", "rows", "columns")
+_AS_A_WHOLE = (WHOLE_STEP, "sampling", "bounds", "function", "blocks_first", "kind")
 _MISPLACED = {
     Cause.FLATTEN_ORDER: "the same weights with their features in another order: PyTorch flattens "
     "(channels, rows, columns), Keras (rows, columns, channels)",
@@ -37,10 +41,23 @@ _MISPLACED = {
 }
 
 
-def site_near(side: Side, value: Value) -> Site:
-    """Of the step that computes a value or, for an input, of the first that uses it."""
-    nodes = [side.graph.producer.get(value), *side.graph.users[value]]
-    return next((node.site for node in nodes if node), Site())
+def node_near(side: Side, value: Value) -> Node | None:
+    """The step that computes a value or, for an input, the first that uses it."""
+    return next(filter(None, [side.graph.producer.get(value), *side.graph.users[value]]), None)
+
+
+def name_of(side: Side, node: Node | None) -> str:
+    """A function that the model calls itself has no name, so the layer before it lends one."""
+    before = node
+    while before and not before.site.scope:
+        before = side.graph.producer.get(
+            next(filter(lambda x: x.live, before.inputs), before.inputs[0])
+        )
+    if node is None or before is None:
+        return Site().name
+    return (
+        node.site.name if before is node else f"{wording.kind_of(node.op)} after {before.site.name}"
+    )
 
 
 def labels(a: Side, b: Side) -> tuple[str, str]:
@@ -51,11 +68,11 @@ def labels(a: Side, b: Side) -> tuple[str, str]:
 
 def finding(a: Side, b: Side, link: Link, aspect: str, cause: Cause) -> Finding:
     x, y = link.step_a, link.step_b
-    sites = (_site(x) if x else site_near(a, link.a), _site(y) if y else site_near(b, link.b))
+    nodes = _point(x) if x else node_near(a, link.a), _point(y) if y else node_near(b, link.b)
     first, second = labels(a, b)
     values = _value(x, aspect, link), _value(y, aspect, link)
     detail = f"{first[0].upper()}{first[1:]} has {values[0]}; {second} has {values[1]}."
-    if x and y and _is_about_weights(aspect) and cause in _MISPLACED:
+    if x and y and is_about_weights(aspect) and cause in _MISPLACED:
         detail = f"They hold {_MISPLACED[cause]}."
     if x and y and aspect == "padding" and x.family is not ops.Pad:
         size, stride = short(x.inputs[0].shape[2:]), short(x.op.stride)
@@ -66,18 +83,60 @@ def finding(a: Side, b: Side, link: Link, aspect: str, cause: Cause) -> Finding:
     }
     fix = "\n".join(f"Fix in {side}: {text}" for side, text in fixes.items())
     fix = f"Fix: {fixes[first]}" if fixes[first] == fixes[second] else fix
-    return Finding(
-        cause, sites[0].name, sites[1].name, values, detail, fix, (str(sites[0]), str(sites[1]))
+    if cause is Cause.WRONG_AXIS and len(link.steps) == 1 and (layer := _turned_for(link.steps[0])):
+        label = first if x else second
+        detail = f"In {label}, {layer.site.name} works along other axes than its twin."
+        fix = f"Fix in {label}: {_axis_fix(layer, link.steps[0].side.framework)}"
+    names = name_of(a, nodes[0]), name_of(b, nodes[1])
+    sites = [str(node.site if node else Site()) for node in nodes]
+    return Finding(cause, *names, values, detail, fix, (sites[0], sites[1]))
+
+
+def _turned_for(step: Step) -> Node | None:
+    """The layer that a transpose serves, if the transpose stands for one of its options."""
+    layers = (
+        n for n in step.side.graph.users[step.output] if isinstance(n.op, (*NORMS, ops.Recurrent))
     )
+    return next((layer for layer in layers if layer.site == step.node.site), None)
 
 
-def _site(step: Step) -> Site:
+def _axis_fix(layer: Node, framework: str) -> str:
+    if isinstance(layer.op, ops.Recurrent):
+        return "batch_first=True" if framework != KERAS else "give it (batch, time, features)"
+    if isinstance(layer.op, ops.BatchNorm) and framework == KERAS:
+        return "axis=-1, or whichever axis holds the channels"
+    return "normalise over the same axes as the twin"
+
+
+def last_step(a: Side, b: Side, first_reads_sequence: bool) -> tuple[str, str, tuple[str, str]]:
+    """The detail, fix and values where `out[:, -1]` stands against a layer's last states."""
+    values = "a step of the sequence", "the last state of each direction"
+    values = values if first_reads_sequence else values[::-1]
+    fixes = {
+        (True, True): "return_sequences=False, with no slice after it",
+        (True, False): "return_sequences=True, then x = x[:, -1]",
+        (False, True): "x = torch.cat([h_n[-2], h_n[-1]], dim=1)",
+        (False, False): "x = out[:, -1]",
+    }
+    first, second = labels(a, b)
+    detail = (
+        f"Of this bidirectional layer, {first} reads {values[0]}; {second} reads {values[1]}. "
+        "At the sequence's last step, the backward direction has seen one step only."
+    )
+    fix = (
+        f"Fix in {second}: {fixes[b.framework == KERAS, not first_reads_sequence]}\n"
+        f"Fix in {first}: {fixes[a.framework == KERAS, first_reads_sequence]}"
+    )
+    return detail, fix, values
+
+
+def _point(step: Step) -> Node:
     """Dropout and casts ride along in a step of elementwise functions, but are not its point."""
     nodes = [node for node in step.nodes if not isinstance(node.op, ops.Dropout | ops.Cast)]
-    return (nodes or step.nodes)[-1].site
+    return (nodes or step.nodes)[-1]
 
 
-def _is_about_weights(aspect: str) -> bool:
+def is_about_weights(aspect: str) -> bool:
     return aspect in ("matrix", "weights", "bias") or aspect.startswith("operand")
 
 
@@ -109,7 +168,7 @@ def _operands(step: Step, link: Link, named_as: Step) -> str:
 
 
 def _value(step: Step | None, aspect: str, link: Link) -> str:
-    if step is None or aspect in (WHOLE_STEP, "sampling", "bounds", "function", "blocks_first"):
+    if step is None or aspect in _AS_A_WHOLE:
         return wording.describe(step)
     settings = step.settings
     if aspect == ORDER:
@@ -137,7 +196,7 @@ def _value(step: Step | None, aspect: str, link: Link) -> str:
         return "the batch's own statistics" if settings[aspect] else "stored statistics"
     if aspect == "activation":
         return f"{settings['activation']} with {settings['gate_activation']} gates"
-    if _is_about_weights(aspect):
+    if is_about_weights(aspect):
         held = [value for name, value in settings.items() if aspect_of(name) == aspect]
         array = next(
             (x for x in (held[0] if isinstance(held[0], list) else held) if x is not None), None
@@ -146,7 +205,11 @@ def _value(step: Step | None, aspect: str, link: Link) -> str:
             return f"no {aspect}" if array is None else f"a {aspect} of zeros"
         cells = ", ".join(f"{cell:.3g}" for cell in np.asarray(array.flat[:3], float))
         return f"{'a bias' if aspect == 'bias' else 'weights'} [{cells}, ...]"
-    return f"{aspect} {_setting(step, aspect, step.side.framework)}"
+    text = f"{aspect} {_setting(step, aspect, step.side.framework)}"
+    if aspect == "axis" and step.inputs[0].rank == len(_AXES):
+        axes = settings.get("axes") or (settings["axis"],)
+        return f"{text} ({', '.join(_AXES[axis] for axis in axes)})"
+    return text
 
 
 def _fix(
@@ -155,12 +218,14 @@ def _fix(
     keras = framework == KERAS
     if wanted is None:
         return f"remove {wording.describe(own)}"
-    if own is None or aspect in (WHOLE_STEP, "sampling", "bounds", "function", "blocks_first"):
+    if own is None or aspect in _AS_A_WHOLE:
         if text := wording.code(wanted, framework):
-            return f"x = {text}" + (" after this layer" if own is None else "")
-        return (
-            f"{'use' if own else 'add'} {wording.describe(wanted)}; convtwin.write_source shows how"
-        )
+            place = " on the input" if misplaced.is_first_layer(wanted) else " after this layer"
+            return f"x = {text}" + ("" if own else place)
+        verb = "use" if own else "add"
+        what = wording.describe(wanted)
+        what = f"an equivalent of {what}" if wording.code(wanted, wanted.side.framework) else what
+        return f"{verb} {what}; convtwin.write_source shows how"
     if aspect == ORDER:
         names = _operands(wanted, link, own)
         joined = (
@@ -176,16 +241,19 @@ def _fix(
     if aspect == "forced":
         if keras:
             return f"call the layer {'with' if wanted.op.forced else 'without'} training=True"
-        return f"track_running_stats={not wanted.op.forced}, or training=self.training"
+        keep = "" if wanted.op.forced else ", or in a function training=self.training"
+        return f"track_running_stats={not wanted.op.forced}{keep}"
+    if aspect in ("activation", "reset_after") and not keras:
+        return "PyTorch's layer has no such option; convtwin.write_source writes the cell out"
     if aspect == "activation":
-        if not keras:
-            return "PyTorch's layer has no such option; convtwin.write_source writes the cell out"
         op = wanted.op
         return f'activation="{op.activation}", recurrent_activation="{op.gate_activation}"'
-    if cause is Cause.MISSING_BIAS and any(s.settings.get("bias") is None for s in link.steps):
+    if cause is Cause.MISSING_BIAS and not (wording.has_bias(own) and wording.has_bias(wanted)):
         keyword = ("center" if "gamma" in own.settings else "use_bias") if keras else "bias"
-        return f"{keyword}=True on both sides, then convtwin.transfer(source, target, example)"
-    if _is_about_weights(aspect):
+        if wording.has_bias(own):
+            return f"{keyword}=False, which changes this model's results"
+        return f"{keyword}=True, then convtwin.transfer(source, target, example)"
+    if is_about_weights(aspect):
         return _weights_fix(own, framework, cause)
     keyword = _KEYWORDS.get(aspect, (aspect, aspect))[keras]
     text = f"{keyword}={_setting(wanted, aspect, framework)!r}"
@@ -199,7 +267,10 @@ def _weights_fix(own: Step, framework: str, cause: Cause) -> str:
     to = "to_keras" if framework == KERAS else "to_torch"
     by_hand = ""
     if cause is Cause.FLATTEN_ORDER and own.family is ops.Linear:
-        by_hand = f"dense_after_flatten_{to}(weights, (channels, rows, columns))"
+        passed = misplaced.neighbours(own, forward=False)
+        maps = [n.inputs[0].shape[1:] for n in passed if isinstance(n.op, ops.Reshape)]
+        if len(maps) == 1 and math.prod(maps[0]) == own.inputs[0].shape[-1] and maps[0][1:]:
+            by_hand = f"dense_after_flatten_{to}(weights, {maps[0]})"
     elif cause in (Cause.KERNEL_AXES, Cause.KERNEL_FLIPPED) and own.family in rules:
         by_hand = f"{rules[own.family]}_{to}(weights)"
     elif cause is Cause.GATE_ORDER and own.op.cell == "gru":

@@ -35,6 +35,9 @@ def cause_of(link: Link, aspect: str) -> Cause:
             if picked and misplaced.is_first_layer(steps[0])
             else Cause.CONCAT_ORDER
         )
+    only_reshapes = all(isinstance(n.op, ops.Reshape) for step in steps for n in step.nodes)
+    if x and y and only_reshapes and x.output.shape != y.output.shape:
+        return Cause.STRUCTURE  # other sizes, as with another number of heads
     as_a_whole = aspect == WHOLE_STEP or kind in (ops.Slice, ops.Take) or aspect == "function"
     if as_a_whole or not (x and y):
         # Sigmoid against another activation is that; against none, it is probabilities.

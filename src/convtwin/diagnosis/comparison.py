@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from convtwin.diagnosis import advice, inspection, wording
 from convtwin.diagnosis.ledger import Ledger
-from convtwin.diagnosis.segments import Segments, Verdict
+from convtwin.diagnosis.segments import Segments, Verdict, difference
+from convtwin.diagnosis.sides import NotComputable
 from convtwin.diagnosis.training import TrainingComparison
 from convtwin.diagnosis.twins import Twins
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
-from convtwin.layouts.pairing.anchors import NORMS
+from convtwin.layouts.pairing.anchors import NORMS, is_pointwise
 from convtwin.reports.model import Cause, Layer, Report
 
 _WHOLE_MODEL = 5  # times one layer's tolerance
+_BEYOND_ROUNDING = 0.1
 
 
 class Comparison:
@@ -23,6 +27,7 @@ class Comparison:
         self.ledger = Ledger(twins, self.segments)
         self.rows: dict[tuple[Value, Value], Layer] = {}
 
+    @np.errstate(all="ignore")  # NaN and infinity are findings
     def report(self, training: bool = False) -> Report:
         ledger, pairing = self.ledger, self.twins.pairing
         inspection.inspect_each_side(ledger)
@@ -44,7 +49,7 @@ class Comparison:
                 for values, row in self.rows.items()
             ],
             list(ledger.findings.values()),
-            list(ledger.notes),
+            [*self.twins.notes, *ledger.notes],
             error,
             training=steps,
         )
@@ -56,15 +61,31 @@ class Comparison:
         for a, b in zip(*feeding, strict=False):
             if not self.segments.are_joined(a, b) and a.shape == b.shape:
                 verdict = self._check(a, b)
-                if verdict.agrees is not False or verdict.unknown:
+                if verdict.agrees is not False or verdict.unknown or self._would_hide(x, verdict):
                     self._conclude(a, b, verdict)
         verdict = self._check(x.output, y.output, names)
         if verdict.agrees is not False or not self._may_be_taken_back(x, y):
             self._conclude(x.output, y.output, verdict)
             self.segments.close(x, y)
 
+    def _would_hide(self, layer: Node, verdict: Verdict) -> bool:
+        """A layer that starts at zero, as a head or a branch's last norm may, takes back all."""
+        weight = next((value for value in layer.inputs if not value.live), None)
+        if weight is None or verdict.results is None or getattr(layer.op, "scale", True) is False:
+            return False
+        try:
+            if self.a.tensor(weight).any():
+                return False
+        except NotComputable:
+            return False
+        first, second = verdict.results
+        if not isinstance(layer.op, NORMS) or first.shape != second.shape:
+            return True
+        # What is the same in every sample is a bias, which the norm may rightly have absorbed.
+        return difference(second - second[:1], first - first[:1]) > self.segments.tolerance
+
     def _may_be_taken_back(self, x: Node, y: Node) -> bool:
-        """A norm can absorb the bias before it, and a pixel shuffle an order of channels."""
+        """A norm or a 1x1 layer can absorb a bias, and a pixel shuffle an order of channels."""
         sides = (self.a.graph, x.output), (self.b.graph, y.output)
         alone = all(
             graph.use_count(value) == len(graph.users[value]) == 1 for graph, value in sides
@@ -75,6 +96,8 @@ class Comparison:
         if isinstance(first.op, NORMS):
             weightless = len(first.inputs) == len(second.inputs) == 1
             return weightless or self.ledger.partner.get(first) is second
+        if is_pointwise(first) and len(x.inputs) != len(y.inputs):
+            return self.ledger.partner.get(first) is second
         return isinstance(first.op, ops.PixelShuffle) or isinstance(second.op, ops.PixelShuffle)
 
     def _compare_outputs(self) -> float | None:
@@ -83,9 +106,11 @@ class Comparison:
         for first, second in self.twins.outputs:
             if first and second:
                 a, b = first.value, second.value
-                if not self.segments.are_joined(a, b):
+                if self._is_misplaced(a, b):
+                    self.ledger.add_misplaced_output(a, b)
+                elif not self.segments.are_joined(a, b):
                     verdict = self._check(a, b)
-                    if not (self.partial and self.ledger.unpaired.intersection(verdict.all_nodes)):
+                    if not self._is_excused(verdict):
                         self._conclude(a, b, verdict)
                 errors.append(self.segments.accumulated(a, b))
             elif not self.partial and (port := first or second):
@@ -94,10 +119,23 @@ class Comparison:
                 self.ledger.add(Cause.STRUCTURE, (None, None), detail, fix)
         return None if None in errors else max(filter(None, errors), default=0.0)
 
+    def _is_excused(self, verdict: Verdict) -> bool:
+        return self.partial and not self.ledger.unpaired.isdisjoint(verdict.all_nodes)
+
+    def _is_misplaced(self, a: Value, b: Value) -> bool:
+        """The second model's output is another of the first's."""
+        partner = self.segments.partner.get(b)
+        return (
+            partner in self.a.graph.results
+            and not self.segments.are_joined(a, b)
+            and (self.segments.check(a, b).agrees is False)
+        )
+
     def _check(self, a: Value, b: Value, names: tuple[str, str] | None = None) -> Verdict:
         verdict = self.segments.check(a, b)
         if node := self.a.graph.producer.get(a) or self.b.graph.producer.get(b):
-            names = names or (advice.site_near(self.a, a).name, advice.site_near(self.b, b).name)
+            near = advice.node_near(self.a, a), advice.node_near(self.b, b)
+            names = names or (advice.name_of(self.a, near[0]), advice.name_of(self.b, near[1]))
             errors = self.segments.accumulated(a, b), verdict.error
             self.rows.setdefault(
                 (a, b), Layer(*names, wording.kind_of(node.op), a.shape[1:], *errors)
@@ -106,14 +144,15 @@ class Comparison:
 
     def _conclude(self, a: Value, b: Value, verdict: Verdict) -> None:
         inspection.note_limits(self.ledger, verdict)
-        if verdict.agrees is False:
+        # After a change of size the second model's steps may not run on the first one's tensors.
+        if verdict.agrees is False or (verdict.agrees is None and not verdict.unknown):
             if explanation := self.segments.explain(a, b, verdict):
                 self.ledger.add_explained(explanation, verdict, self.partial)
                 for link in () if verdict.peak else explanation.root.walk():
                     if link.steps and (row := self.rows.get((link.a, link.b))):
                         own = explanation.own_error(link, self.a.tensor(link.a))
                         self.rows[link.a, link.b] = replace(row, same_input_error=own)
-            elif not (self.partial and self.ledger.unpaired.intersection(verdict.all_nodes)):
+            elif verdict.agrees is False and not self._is_excused(verdict):
                 self.ledger.add_unexplained(a, b, verdict)
         self.segments.join(a, b)
 
@@ -129,7 +168,7 @@ class Comparison:
                 fix = "restate it with convtwin.register"
                 return ledger.add_one_sided(side, node, Cause.STRUCTURE, "unknown", detail, fix)
         unchecked = [row.a for row in self.rows.values() if row.same_input_error is None]
-        if error is not None and not unchecked:
+        if error is not None and error < _BEYOND_ROUNDING and not unchecked:
             return ledger.note(
                 f"Every layer agrees, but rounding grows to {error:.0e} by the output."
             )

@@ -10,6 +10,7 @@ import numpy as np
 
 from convtwin.diagnosis.steps import slots
 from convtwin.diagnosis.twins import Twins
+from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Weight
 from convtwin.layouts.pairing.anchors import Anchor, stored_behind, variables
 
@@ -28,7 +29,7 @@ def counterparts(twins: Twins) -> Iterator[Counterparts]:
     seen = set()
     for x, y in twins.pairing.pairs:
         given, wanted = slots(x.node), slots(y.node)
-        for role in given.keys() | wanted.keys() if given.keys() != wanted.keys() else given:
+        for role in given | wanted:
             first, second = (
                 [w for w in stored_behind(side.graph, value) if w.is_float] if value else []
                 for side, value in ((twins.a, given.get(role)), (twins.b, wanted.get(role)))
@@ -39,6 +40,13 @@ def counterparts(twins: Twins) -> Iterator[Counterparts]:
                 if both not in seen:
                     seen.add(both)
                     yield Counterparts((x, y), role, *both)
+
+
+def is_cancelled(both: Counterparts, twins: Twins) -> bool:
+    """A bias on one side only, which the BatchNorm after it subtracts again."""
+    side, layer = (twins.a, both.layers[0]) if both.a else (twins.b, both.layers[1])
+    after = [isinstance(node.op, ops.BatchNorm) for node in side.graph.users[layer.node.output]]
+    return both.role == "bias" and bool(after) and all(after)
 
 
 def summands(weight: Weight) -> tuple[Weight, ...]:

@@ -24,6 +24,7 @@ def inspect_each_side(ledger: Ledger) -> None:
             fix = "check the range of its input"
             if node in layers:
                 cause, fix = Cause.WEIGHTS_DIFFER, "check its weights and statistics"
+                ledger.spoiled.add(node)
             detail = f"{what} starts here, at {wording.kind_of(node.op)}."
             ledger.add_one_sided(side, node, cause, what, detail, fix)
         for node in nodes if len(random[0]) != len(random[1]) else ():
@@ -53,10 +54,9 @@ def note_limits(ledger: Ledger, verdict: Verdict) -> None:
 
 def first_non_finite(side: Side) -> Iterator[tuple[Node, str]]:
     """Where NaN or infinity starts. An infinity that is padding or a mask is used up, and fine."""
-    if all(np.isfinite(array).all() for array in side.trace.outputs):
-        suspects = [a for a in side.trace.tensors.values() if np.isnan(a.sum(dtype=np.float64))]
-        if not any(np.isnan(array).any() for array in suspects):
-            return
+    ends_finite = all(np.isfinite(array).all() for array in side.trace.outputs)
+    if ends_finite and not any(np.isnan(x).any() for x in side.trace.tensors.values()):
+        return
     tainted: set[Value] = set()
     for node in (node for node in side.graph.nodes if node.output.live):
         inherited = any(value in tainted for value in node.inputs)

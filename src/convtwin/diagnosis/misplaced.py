@@ -16,7 +16,8 @@ _PASSING = (ops.Elementwise, ops.Dropout, ops.Cast, ops.BatchNorm, ops.LayerNorm
 def _equal(a: np.ndarray, b: np.ndarray) -> bool:
     """Weights that went through half precision are still the same weights."""
     a, b = (np.asarray(array, np.float32) for array in (a, b))
-    return a.shape == b.shape and bool(np.allclose(a, b, 1e-3, 1e-3 * float(np.abs(a).mean())))
+    scale = float(np.abs(a).mean())
+    return a.shape == b.shape and scale < np.inf and bool(np.allclose(a, b, 1e-3, 1e-3 * scale))
 
 
 def _same_slices(a: np.ndarray, b: np.ndarray, axis: int) -> bool:

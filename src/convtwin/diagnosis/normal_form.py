@@ -1,41 +1,123 @@
 """One spelling for what twins write differently by habit, so that their layers line up."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.arrange import arrange
 from convtwin.layouts.graph.builder import Builder
-from convtwin.layouts.graph.core import Graph, Node
+from convtwin.layouts.graph.core import Graph, Node, Value, Weight, inverse, permuted
+from convtwin.layouts.graph.flatten import fold_flatten_order
 from convtwin.layouts.graph.indexing import WHOLE
+from convtwin.layouts.graph.ops import Ints
 from convtwin.layouts.graph.simplify import simplify
 from convtwin.layouts.pairing.anchors import is_pointwise
 
+PROJECTIONS = ("query", "key", "value")
 
-def normal_form(graph: Graph, as_dense: frozenset[str]) -> Graph:
-    """Channels first. `as_dense` names the kernels of 1x1 convolutions whose twin is dense."""
+
+def normal_form(graph: Graph, restated: frozenset[str]) -> Graph:
+    """Channels first. `restated` names the weights of layers to be put in their twin's form."""
     # Gradients are compared by running the models, so here they may pass freely.
     stop, identity = ops.Elementwise("stop_gradient"), ops.Elementwise("identity")
     nodes = [replace(node, op=identity) if node.op == stop else node for node in graph.nodes]
     graph = simplify(graph.rebuilt(nodes, {}))
-    if as_dense:
-        nodes = [new for node in graph.nodes for new in _as_dense(node, as_dense)]
+    if restated:
+        nodes = [new for node in graph.nodes for new in _restate(node, restated)]
         graph = simplify(graph.rebuilt(nodes, {}))
     graph = arrange(graph, channels_last=False)
+    nodes = [new for node in graph.nodes for new in _frames_apart(graph, node)]
+    if len(nodes) > len(graph.nodes):
+        graph = fold_flatten_order(graph.rebuilt(nodes, {}))
     return graph.rebuilt([_with_slice(graph, node) or node for node in graph.nodes], {})
 
 
-def _as_dense(node: Node, names: frozenset[str]) -> list[Node]:
-    op = node.op
-    if not is_pointwise(node) or getattr(node.inputs[1], "name", None) not in names:
+def with_input_orders(graph: Graph, orders: Mapping[int, Ints]) -> Graph:
+    """These inputs arrive with their axes in these orders, and are transposed as before."""
+    ports, nodes = list(graph.inputs), []
+    for number, order in orders.items():
+        port = ports[number]
+        old, back = port.value, permuted(inverse(order), port.order)
+        if order != port.order and old.origin and graph.users[old]:
+            shape = permuted(old.shape, inverse(back))
+            new = replace(old, shape=shape, origin=replace(old.origin, order=order))
+            nodes.append(Node(ops.Transpose(back), (new,), (old,), graph.users[old][0].site))
+            ports[number] = replace(port, value=new, order=order)
+    return replace(graph, inputs=tuple(ports), nodes=(*nodes, *graph.nodes))
+
+
+def _frames_apart(graph: Graph, node: Node) -> list[Node]:
+    """A flatten that also takes a clip's frames out of the batch does that first."""
+    before = graph.producer.get(node.inputs[0]) if isinstance(node.op, ops.Reshape) else None
+    if before is None or not isinstance(before.op, ops.Transpose) or before.op.order[0] != 0:
         return [node]
-    assert isinstance(op, ops.Conv)
-    x, kernel, *bias = node.inputs
+    maps, (*frames, features) = before.inputs[0], node.output.shape or (0,)
+    if len(frames) != 2 or maps.rank < 3 or math.prod(maps.shape[1:]) != features:
+        return [node]
     b = Builder()
-    b.site, axis = node.site, shapes.channel_axis(op.channels_last, x.rank)
-    y = b.add(ops.Linear(), b.moveaxis(x, axis, -1), b.reshape(kernel, kernel.shape[:2]), *bias)
-    if b.moveaxis(y, -1, axis).shape != node.output.shape:
+    b.site = node.site
+    clips = b.reshape(maps, (*frames, *maps.shape[1:]))
+    moved = b.transpose(clips, (0, *(axis + 1 for axis in before.op.order)))
+    return [*b.nodes, replace(node, inputs=(moved,))]
+
+
+def _restate(node: Node, names: frozenset[str]) -> list[Node]:
+    if len(node.inputs) < 2 or getattr(node.inputs[1], "name", None) not in names:
+        return [node]
+    b = Builder()
+    b.site = node.site
+    forms = {ops.Conv: _as_dense, ops.Linear: _in_three}
+    result = forms.get(type(node.op), _written_out)(b, node)
+    if result is None or result.shape != node.output.shape:
         return [node]
     return [*b.nodes[:-1], replace(b.nodes[-1], outputs=node.outputs)]
+
+
+def _as_dense(b: Builder, node: Node) -> Value | None:
+    """A convolution whose kernel is one cell, or covers its whole input."""
+    assert isinstance(node.op, ops.Conv)
+    x, kernel, *bias = node.inputs
+    axis = shapes.channel_axis(node.op.channels_last, x.rank)
+    matrix = b.reshape(kernel, (kernel.shape[0], math.prod(kernel.shape[1:])))
+    if is_pointwise(node):
+        return b.moveaxis(b.add(ops.Linear(), b.moveaxis(x, axis, -1), matrix, *bias), -1, axis)
+    x = b.moveaxis(x, axis, 1)
+    if x.shape[1:] != kernel.shape[1:] or math.prod(node.output.shape[1:]) != kernel.shape[0]:
+        return None
+    flat = b.reshape(x, (x.shape[0], matrix.shape[1]))
+    return b.reshape(b.add(ops.Linear(), flat, matrix, *bias), node.output.shape)
+
+
+def _written_out(b: Builder, node: Node) -> Value | None:
+    """A LayerNorm as people write it for channels first, with its scale and shift as steps."""
+    op, (x, *weights) = node.op, node.inputs
+    if not isinstance(op, ops.LayerNorm) or not op.scale:
+        return None
+    if not op.rms:
+        x = b.apply("subtract", x, b.reduce("mean", x, op.axes, keepdims=True))
+    variance = b.reduce("mean", b.apply("square", x), op.axes, keepdims=True)
+    x = b.apply("divide", x, b.apply("sqrt", b.apply("add", variance, op.epsilon)))
+    shape = [size if axis in op.axes else 1 for axis, size in enumerate(x.shape)]
+    for function, weight in zip(("multiply", "add"), weights, strict=False):
+        x = b.apply(function, x, b.reshape(weight, shape))
+    return x
+
+
+def _in_three(b: Builder, node: Node) -> Value | None:
+    """One dense layer for attention's query, key and value, named as Keras names its three."""
+    x, *held = node.inputs
+    weights = [value for value in held if isinstance(value, Weight)]
+    if len(weights) < len(held) or not node.site.scope:
+        return None
+    size, parts = weights[0].shape[0] // len(PROJECTIONS), []
+    for number, name in enumerate(PROJECTIONS):
+        *outer, own = node.site.scope
+        b.site = replace(node.site, scope=(*outer, replace(own, path=(*own.path, name))))
+        rows = [weight.rows(number * size, (number + 1) * size) for weight in weights]
+        parts.append(b.add(ops.Linear(), x, *rows))
+    b.site = node.site
+    return b.add(ops.Concat(x.rank - 1), *parts)
 
 
 def _with_slice(graph: Graph, node: Node) -> Node | None:

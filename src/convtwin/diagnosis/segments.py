@@ -4,16 +4,16 @@ The second model's steps are run by the reference on the first model's tensors. 
 judged on identical input, and a fault shows where it is and nowhere after.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 
 from convtwin.capture import rounding
-from convtwin.diagnosis.alignment import Aligner, Edit, Link, Trial
+from convtwin.diagnosis.alignment import Aligner, Edit, Link, Trial, edits_of
 from convtwin.diagnosis.sides import NotComputable, Side, fitted
-from convtwin.diagnosis.steps import Step, step_behind
+from convtwin.diagnosis.steps import POINTWISE, Step, step_behind
 from convtwin.diagnosis.twins import Twins
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
@@ -50,9 +50,12 @@ class Explanation:
     edits: list[Edit]
     trial: Trial
     peak: float | None
+    hidden: dict[Edit, "Explanation"] = field(default_factory=dict)  # needed on other inputs only
 
     def without(self, *undone: Edit) -> Verdict:
         """What these edits' faults do by themselves, at their own step."""
+        if undone[0] in self.hidden:
+            return self.hidden[undone[0]].without(undone[0])
         link, made = undone[0][0], [edit for edit in self.edits if edit not in undone]
         try:
             results = self.trial.result(link, self.edits), self.trial.result(link, made)
@@ -142,14 +145,10 @@ class Segments:
         return node is not None and node not in self._closed
 
     def check(self, a: Value, b: Value) -> Verdict:
-        nodes = (
-            []
-            if a in self._known_a
-            else self.a.behind(a, lambda x: x in self._known_a or not x.live),
-            []
-            if b in self.partner
-            else self.b.behind(b, lambda x: x in self.partner or not x.live),
-        )
+        def stretch(side: Side, end: Value, known: Container[Value]) -> list[Node]:
+            return [] if end in known else side.behind(end, lambda x: x in known or not x.live)
+
+        nodes = stretch(self.a, a, self._known_a), stretch(self.b, b, self.partner)
         given = self._given(None)
         try:
             real, second = self.a.tensor(a), self._second(b, given)
@@ -164,10 +163,8 @@ class Segments:
                 verdict.agrees = difference(second, first) <= self.exact
                 if not verdict.agrees or error > 1e3 * self.tolerance:
                     verdict.error, verdict.results = difference(second, first), (first, second)
-            if verdict.agrees and {*map(essence, nodes[0]), None} != {
-                *map(essence, nodes[1]),
-                None,
-            }:
+            kinds = [set(filter(None, map(essence, side))) for side in nodes]
+            if verdict.agrees and kinds[0] != kinds[1]:
                 return self._stressed(a, b, verdict)
         except NotComputable:
             verdict.agrees = error <= 10 * self.tolerance
@@ -224,21 +221,35 @@ class Segments:
             steps(self.a, self._known_a.__contains__),
             steps(self.b, self.partner.__contains__),
         )
-        given = self._given(verdict.peak)
         try:
             root = aligner.align(a, b)
-            if root is None:
-                return None
-            expected = self._first(a, given)
+        except NotComputable:
+            return None
+        found = root and self._explain_at(root, verdict.peak)
+        if not found:
+            return None
+        # One fault can mask another: a max pool drops the cells that show a leaky ReLU's slope.
+        for peak in _STRESS_PEAKS:
+            spare = [edit for edit in edits_of(found.root) if edit not in found.edits]
+            spare = [edit for edit in spare if _depends_on_range(*edit)]
+            if spare and (other := self._explain_at(found.root, peak)):
+                found.hidden |= {edit: other for edit in spare if edit in other.edits}
+                found.edits = [
+                    x for x in edits_of(found.root) if x in (*found.edits, *found.hidden)
+                ]
+        self._join_along(found.root, found.edits)
+        return found
+
+    def _explain_at(self, root: Link, peak: float | None) -> Explanation | None:
+        given = self._given(peak)
+        try:
+            expected = self._first(root.a, given)
         except NotComputable:
             return None
         trial = Trial(lambda x: self._first(x, given), lambda x: self._second(x, given))
-        limit = self.exact * (10 if verdict.peak else 1)
+        limit = self.exact * (10 if peak else 1)
         edits = trial.fewest_edits(root, lambda result: difference(result, expected) <= limit)
-        if edits is None:
-            return None
-        self._join_along(root, edits)
-        return Explanation(root, edits, trial, verdict.peak)
+        return None if edits is None else Explanation(root, edits, trial, peak)
 
     def _join_along(self, root: Link, edits: list[Edit]) -> None:
         """With its faults named, each pair of steps corresponds, unless two differences cancel."""
@@ -251,6 +262,10 @@ class Segments:
                 return
             if link.step_a and link.step_b and link.step_a.node not in self._layers:
                 self.join(link.a, link.b)
+
+
+def _depends_on_range(link: Link, aspect: str) -> bool:
+    return aspect == "fill" or all(step.family == POINTWISE for step in link.steps)
 
 
 def _noise(shape: tuple[int, ...]) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Two models run on the same input, each as a channels-first graph with its recorded tensors."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from convtwin.backends.protocols import Source
 from convtwin.backends.reference.evaluate import evaluate
 from convtwin.capture import probes
 from convtwin.capture.frameworks import is_keras, source_of
-from convtwin.diagnosis.normal_form import normal_form
+from convtwin.diagnosis.normal_form import normal_form, with_input_orders
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.layouts.graph import ops, trees
 from convtwin.layouts.graph.core import Graph, Node, Value, Weight, inverse, permuted
+from convtwin.layouts.graph.ops import Ints
 from convtwin.layouts.graph.trace import Trace
 
 Lookup = Callable[[Value], np.ndarray | None]
+_MAX_REORDERED = 4  # inputs
 
 
 class NotComputable(Exception):
@@ -33,20 +36,24 @@ def run(op: ops.Op, inputs: Sequence[np.ndarray], shape: tuple[int, ...]) -> lis
         raise NotComputable from error
 
 
+@dataclass(eq=False)
 class Side:
-    def __init__(
-        self, source: Source, trace: Trace, as_dense: frozenset[str] = frozenset()
-    ) -> None:
-        self.source, self.trace, self.as_dense = source, trace, as_dense
-        self.framework = source.framework
-        self.graph = normal_form(trace.graph, as_dense)
-        ports = zip(self.graph.outputs, trace.outputs, strict=True)
+    source: Source
+    trace: Trace
+    restated: frozenset[str] = frozenset()  # the weights of layers that take their twin's form
+    input_orders: Mapping[int, Ints] = field(default_factory=dict)  # where the twin tells them
+
+    def __post_init__(self) -> None:
+        self.framework = self.source.framework
+        graph = normal_form(self.trace.graph, self.restated)
+        self.graph = with_input_orders(graph, self.input_orders)
+        ports = zip(self.graph.outputs, self.trace.outputs, strict=True)
         self._outputs = {port.value: array.transpose(port.order) for port, array in ports}
         self._computed: dict[Value, np.ndarray] = {}
 
     def again(self) -> "Side":
         """After its weights have changed."""
-        return Side(self.source, self.source.trace(self.trace.inputs, True), self.as_dense)
+        return replace(self, trace=self.source.trace(self.trace.inputs, True))
 
     def recorded(self, value: Value) -> np.ndarray | None:
         """What the framework itself computed."""
@@ -116,15 +123,41 @@ def both_sides(
         first = Side(source, source.trace(_probe(source.example, 2), True))
     except ExampleError:
         first = Side(source, source.trace(_probe(source.example, len(source.example[0])), True))
-    failure = None
-    for inputs in _layouts_to_try(first, b):
-        for given in _nestings(first, inputs):
-            try:
-                prepare_b(given)
-                return first, _second_side(first, source_of(b, given))
-            except ExampleError as error:
-                failure = failure or error
-    raise ExampleError(f"The second model takes the first one's input in no layout. {failure}")
+    failure, fallback = None, None
+    for given in _examples_to_try(first, b):
+        try:
+            prepare_b(given)
+            second = _second_side(first, source_of(b, given))
+        except ExampleError as error:
+            failure = failure or error
+            continue
+        if not _read_apart(first, second):
+            return first, second
+        fallback = fallback or second
+    if fallback is None:
+        raise ExampleError(f"The second model takes the first one's input in no layout. {failure}")
+    return _on_the_same_cells(first, fallback)
+
+
+def _read_apart(first: Side, second: Side) -> list[tuple[int, int]]:
+    """The pairs of inputs that are not one tensor once both are channels first."""
+    ports = first.graph.inputs, second.graph.inputs
+    return [
+        (i, j)
+        for j, i in enumerate(input_partners(first, second))
+        if fitted(first.tensor(ports[0][i].value), ports[1][j].value.shape).shape
+        != ports[1][j].value.shape
+    ]
+
+
+def _on_the_same_cells(first: Side, second: Side) -> tuple[Side, Side]:
+    """Where both take one array and only one shows it to be a feature map, the other follows."""
+    orders: tuple[dict[int, Ints], dict[int, Ints]] = {}, {}
+    for i, j in _read_apart(first, second):
+        if np.array_equal(first.trace.inputs[i], second.trace.inputs[j]):
+            own, other = first.graph.inputs[i].order, second.graph.inputs[j].order
+            orders[0][i] = orders[1][j] = max(own, other)  # the unchanged order sorts first
+    return replace(first, input_orders=orders[0]), replace(second, input_orders=orders[1])
 
 
 def _probe(example: list[np.ndarray], batch: int) -> list[np.ndarray]:
@@ -140,13 +173,24 @@ def _channels_first(side: Side) -> list[np.ndarray]:
     return [x.transpose(p.order) for x, p in zip(side.trace.inputs, side.graph.inputs, strict=True)]
 
 
+def _feeds_a_window(graph: Graph, value: Value) -> bool:
+    passing = ops.Elementwise | ops.Pad | ops.BatchNorm | ops.Dropout | ops.Cast
+    while (users := graph.users[value]) and isinstance(users[0].op, passing):
+        value = users[0].output
+    return any(isinstance(node.op, ops.Spatial) for node in users)
+
+
 def _layouts_to_try(first: Side, b: Any) -> Iterator[list[np.ndarray]]:
     canonical = _channels_first(first)
-    last = [np.moveaxis(x, 1, -1) if x.ndim > 3 else x for x in canonical]
+    # A Keras model that is not built yet takes anything, so the first guess has to be right.
+    is_map = [x.value.rank > 3 or _feeds_a_window(first.graph, x.value) for x in first.graph.inputs]
+    last = [
+        np.moveaxis(x, 1, -1) if moves else x for x, moves in zip(canonical, is_map, strict=True)
+    ]
     all_last = [np.moveaxis(x, 1, -1) if x.ndim > 2 else x for x in canonical]
     clips = [np.moveaxis(x, 2, -1) if x.ndim == 5 else x for x in canonical]
     options = [last, all_last, clips, canonical] if is_keras(b) else [canonical, all_last]
-    options.append(first.trace.inputs)
+    options += [first.trace.inputs, [x[:, None] if x.ndim == 3 else x for x in canonical]]
     if stated := is_keras(b) and getattr(b, "inputs", None):
         shapes = [
             (len(x), *(n or 1 for n in s.shape[1:])) for x, s in zip(last, stated, strict=False)
@@ -158,11 +202,15 @@ def _layouts_to_try(first: Side, b: Any) -> Iterator[list[np.ndarray]]:
     yield from tried.values()
 
 
-def _nestings(first: Side, inputs: list[np.ndarray]) -> Iterator[Any]:
-    tree = first.graph.input_tree
-    yield trees.map_leaves(inputs.__getitem__, tree)
-    if isinstance(tree, dict):
-        yield tuple(inputs[number] for child in tree.values() for number in trees.leaves(child))
+def _examples_to_try(first: Side, b: Any) -> Iterator[Any]:
+    """In the first model's order; failing that, in the orders that shapes can tell from it."""
+    tree, layouts = first.graph.input_tree, list(_layouts_to_try(first, b))
+    for inputs in layouts:
+        yield trees.map_leaves(inputs.__getitem__, tree)
+        if isinstance(tree, dict):
+            yield tuple(inputs[number] for child in tree.values() for number in trees.leaves(child))
+    for inputs in layouts if 1 < len(first.graph.inputs) <= _MAX_REORDERED else ():
+        yield from itertools.islice(itertools.permutations(inputs), 1, None)
 
 
 def _second_side(first: Side, source: Source) -> Side:
@@ -179,7 +227,7 @@ def _second_side(first: Side, source: Source) -> Side:
 def translated(first: Side, second: Side, inputs: list[np.ndarray]) -> list[np.ndarray]:
     """Inputs of the first model, as the second takes them."""
     found = []
-    for number, port in zip(_partners(first, second), second.graph.inputs, strict=True):
+    for number, port in zip(input_partners(first, second), second.graph.inputs, strict=True):
         array, own = inputs[number], first.graph.inputs[number]
         moved = array.transpose(own.order)
         moved = fitted(moved, (*moved.shape[:1], *port.value.shape[1:]))
@@ -191,18 +239,23 @@ def translated(first: Side, second: Side, inputs: list[np.ndarray]) -> list[np.n
     return found
 
 
-def _partners(first: Side, second: Side) -> list[int]:
-    """For each input of the second model, the number of the first's: by name, or in order."""
+def input_partners(first: Side, second: Side) -> list[int]:
+    """For each input of the second model, the first's number: by name, or by size, in order."""
     names, others = ([port.name for port in side.graph.inputs] for side in (first, second))
     tree = first.graph.input_tree
     if isinstance(tree, dict) and set(names) == set(others):
         return list(map(names.index, others))
+    numbers = list(range(len(others)))
     if isinstance(tree, dict) and not isinstance(second.graph.input_tree, dict):
-        return [number for child in tree.values() for number in trees.leaves(child)]
-    return list(range(len(others)))
+        numbers = [number for child in tree.values() for number in trees.leaves(child)]
+    sizes, wanted = ([x.size for x in side.trace.inputs] for side in (first, second))
+    if sorted(sizes) != sorted(wanted):
+        return numbers
+    of_size = {size: iter([n for n in numbers if sizes[n] == size]) for size in sizes}
+    return [next(of_size[size]) for size in wanted]
 
 
 def with_inputs_of(first: Side, second: Side) -> Graph:
     """The second graph with its inputs in the order of their partners."""
-    ports = dict(zip(_partners(first, second), second.graph.inputs, strict=True))
+    ports = dict(zip(input_partners(first, second), second.graph.inputs, strict=True))
     return replace(second.graph, inputs=tuple(ports[number] for number in sorted(ports)))

@@ -100,14 +100,8 @@ class TrainingComparison:
         """The loss is the sum of the outputs times these: the same numbers, in each layout."""
 
         def shape(port: Port) -> tuple[int, ...]:
-            return (
-                tuple(
-                    n * _COPIES if i == port.order.index(0) else n
-                    for i, n in enumerate(port.value.shape)
-                )
-                if port.order
-                else ()
-            )
+            sizes = zip(port.value.shape, port.order, strict=True)
+            return tuple(size * _COPIES if axis == 0 else size for size, axis in sizes)
 
         drawn: dict[int, np.ndarray] = {}
         for x, y in self.outputs:
@@ -115,11 +109,9 @@ class TrainingComparison:
 
         def for_port(port: Port) -> np.ndarray:
             array = drawn.get(id(port))
-            usable = (
-                array is not None and array.size == math.prod(shape(port)) and port.value.is_float
-            )
-            array = array.reshape(shape(port)) if usable else np.zeros(shape(port), np.float32)  # type: ignore[union-attr]
-            return array.transpose(inverse(port.order))
+            if array is None or array.size != math.prod(shape(port)) or not port.value.is_float:
+                array = np.zeros(shape(port), np.float32)
+            return array.reshape(shape(port)).transpose(inverse(port.order))
 
         return tuple(
             list(map(for_port, side.graph.outputs)) for side in (self.twins.a, self.twins.b)
@@ -136,12 +128,12 @@ class TrainingComparison:
             x, y = both.layers
             if both.role in ("mean", "variance"):
                 arrays = [self._statistic(both, i, step) for i, step in runs]
-                yield from self._judged((x.name, y.name), f"Running {both.role}", arrays)
+                kind = f"Running {both.role}"
             else:
                 weights = [summands(weight)[0] for weight in (both.a, both.b) if weight]
                 arrays = [_of(weights[i], step.gradients) for i, step in runs]
                 kind = f"Gradient of {both.role}"
-                yield from self._judged((x.name, y.name), kind, arrays, (x.node, y.node))
+            yield from self._judged((x.name, y.name), kind, arrays, (x.node, y.node))
         by_value = {port.value: port for graph in graphs for port in graph.inputs}
         for a, b in self.twins.inputs:
             ports = by_value[a], by_value[b]
@@ -185,12 +177,13 @@ class TrainingComparison:
     def _check_statistics(self, both: Counterparts, first: Step, second: Step) -> None:
         x, y = both.layers[0].node, both.layers[1].node
         if both.role == "variance" and both.a and both.b:
+            assert isinstance(x.op, ops.BatchNorm) and isinstance(y.op, ops.BatchNorm)
             learns = self._change(both.a, first).any(), self._change(both.b, second).any()
             if learns[0] != learns[1]:
                 training_options.add_frozen(
                     self.twins, self.ledger, (x, y), bool(learns[0]), "statistics"
                 )
-            elif learns[0] and not math.isclose(x.op.momentum, y.op.momentum, abs_tol=1e-6):  # type: ignore[attr-defined]
+            elif learns[0] and not math.isclose(x.op.momentum, y.op.momentum, abs_tol=1e-6):
                 training_options.add_momentum(self.twins, self.ledger, (x, y))
 
     def _report(self, apart: list[_Quantity]) -> None:
@@ -206,6 +199,9 @@ class TrainingComparison:
             detail = f"After a step the {first.kind.lower()} differs at {place}."
         if self.ledger.findings:
             self.ledger.note(detail.strip())
+        elif all(found.kind.startswith("Running") for found in apart):
+            fix = "Fix: give both a number as momentum. Keras has nothing like momentum=None"
+            self.ledger.add(Cause.NORM_MOMENTUM, first.nodes or (None, None), detail, fix)
         else:
             fix = "Fix: look after this layer for a detach, stop_gradient or training-only step"
             self.ledger.add(Cause.STRUCTURE, first.nodes or (None, None), detail.strip(), fix)

@@ -5,9 +5,11 @@ from collections import defaultdict
 from itertools import zip_longest
 from typing import Any
 
-from convtwin.diagnosis.counterparts import counterparts, summands
+from convtwin.diagnosis.advice import name_of
+from convtwin.diagnosis.counterparts import Counterparts, counterparts, is_cancelled, summands
 from convtwin.diagnosis.ledger import Ledger
 from convtwin.diagnosis.sides import Side
+from convtwin.diagnosis.steps import slots
 from convtwin.diagnosis.twins import Twins
 from convtwin.diagnosis.wording import KERAS
 from convtwin.layouts.graph import ops
@@ -25,8 +27,8 @@ def add_difference(
     why: str = "",
 ) -> None:
     (first, second), known = ledger.labels, ledger.findings.values()
-    names = [node.site.name for node in nodes if node]
-    if not any(found.cause is cause and [found.a, found.b] == names for found in known):
+    names = [name_of(ledger.a, nodes[0]), name_of(ledger.b, nodes[1])]
+    if cause is Cause.DROPOUT or all((x.cause, x.a, x.b) != (cause, *names) for x in known):
         detail = f"In training, {first} has {values[0]}; {second} has {values[1]}. {why}".strip()
         fix = f"Fix in {second}: {fixes[1]}\nFix in {first}: {fixes[0]}"
         ledger.add(cause, nodes, detail, fix, values)
@@ -47,6 +49,8 @@ def check_options(twins: Twins, ledger: Ledger) -> None:
                     f"{both.layers[0].name}: PyTorch trains two biases where Keras has one, so "
                     "their sum moves twice as fast. To match, freeze bias_hh."
                 )
+        else:
+            _check_lone_weight(twins, ledger, both)
     places = [
         _dropouts(side, [both[i].node for both in twins.pairing.pairs])
         for i, side in enumerate((twins.a, twins.b))
@@ -54,6 +58,38 @@ def check_options(twins: Twins, ledger: Ledger) -> None:
     for place in {**places[0], **places[1]}:
         for nodes in zip_longest(places[0][place], places[1][place]):
             _check_dropout(twins, ledger, nodes)
+    _check_unread(twins, ledger)
+
+
+def _check_lone_weight(twins: Twins, ledger: Ledger, both: Counterparts) -> None:
+    """A scale or bias that one layer lacks: neutral or absorbed for now, but it learns."""
+    weight, other = (both.a, both.layers[1]) if both.a else (both.b, both.layers[0])
+    lacked = both.role in ("gamma", "bias") and slots(other.node).get(both.role) is None
+    if lacked and weight and weight.trainable and not is_cancelled(both, twins):
+        values = f"a {both.role} that learns", f"no {both.role}"
+        fixes = f"remove the {both.role}", f"give the layer a {both.role}"
+        if both.b:
+            values, fixes = values[::-1], fixes[::-1]
+        nodes = both.layers[0].node, both.layers[1].node
+        add_difference(ledger, Cause.TRAINABLE, nodes, values, fixes)
+
+
+def _check_unread(twins: Twins, ledger: Ledger) -> None:
+    """What one model does only in training, and its graph does not show."""
+    notes = [side.trace.graph.notes for side in (twins.a, twins.b)]
+    for which, label in enumerate(ledger.labels):
+        for note in (note for note in notes[which] if note not in notes[1 - which]):
+            if note.startswith("recurrent_dropout"):
+                layers = (
+                    both for both in ledger.partner.items() if isinstance(both[0].op, ops.Recurrent)
+                )
+                detail = (
+                    f"Only {label} drops cells of a recurrent state. PyTorch has no such option."
+                )
+                fix = f"Fix in {label}: recurrent_dropout=0 in every recurrent layer"
+                ledger.add(Cause.DROPOUT, next(layers, (None, None)), detail, fix)
+            else:
+                ledger.note(f"Not compared in {label}: {note}")
 
 
 def _check_epsilon(

@@ -1,13 +1,16 @@
 """Two sides with their layers and outputs paired."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 
-from convtwin.diagnosis.sides import NotComputable, Side, with_inputs_of
+from convtwin.diagnosis.normal_form import PROJECTIONS
+from convtwin.diagnosis.sides import NotComputable, Side, input_partners, with_inputs_of
 from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Port, Value
+from convtwin.layouts.graph.core import Node, Port, Value
 from convtwin.layouts.pairing.anchors import Anchor
 from convtwin.layouts.pairing.matching import Pairing, pair
 
@@ -25,7 +28,7 @@ class Twins:
 
     @property
     def outputs(self) -> list[tuple[Port | None, Port | None]]:
-        """By name where both are dicts, in order where both are not, else by what feeds them."""
+        """By name in two dicts, in order if the shapes allow it, else by what feeds them."""
         graphs = self.a.graph, self.b.graph
         keyed = [isinstance(graph.output_tree, dict) for graph in graphs]
         rest = list(graphs[1].outputs)
@@ -37,8 +40,8 @@ class Twins:
         ]
         if all(keyed):
             tests.insert(0, lambda x, y: x.name == y.name)
-        elif not any(keyed) and len(rest) == len(graphs[0].outputs):
-            tests = tests[-1:]
+        elif not any(keyed) and not self._are_reordered():
+            tests = tests[-1:] if len(rest) == len(graphs[0].outputs) else tests
         for test in tests:
             for number, x in enumerate(graphs[0].outputs):
                 if number not in partners and (y := next((y for y in rest if test(x, y)), None)):
@@ -46,6 +49,24 @@ class Twins:
                     rest.remove(y)
         found = [(x, partners.get(number)) for number, x in enumerate(graphs[0].outputs)]
         return [*found, *((None, y) for y in rest)]
+
+    def _are_reordered(self) -> bool:
+        """Outputs of one shape that changed places are a fault, which nobody would notice."""
+        first, second = ([x.value.shape for x in side.graph.outputs] for side in (self.a, self.b))
+        return first != second and sorted(first) == sorted(second)
+
+    @property
+    def notes(self) -> list[str]:
+        """Where inputs or outputs that have no names were paired out of order."""
+        graphs, notes = (self.a.graph, self.b.graph), []
+        outputs = [graphs[1].outputs.index(y) for x, y in self.outputs if x and y]
+        for what, order, nestings in (
+            ("inputs", input_partners(self.a, self.b), [g.input_tree for g in graphs]),
+            ("outputs", outputs, [g.output_tree for g in graphs]),
+        ):
+            if order != sorted(order) and not any(isinstance(tree, dict) for tree in nestings):
+                notes.append(f"The models have their {what} in another order: paired by shape.")
+        return notes
 
     def _fed_alike(self, x: Port, y: Port) -> bool:
         def layers(side: Side, port: Port, which: int) -> list[bool]:
@@ -68,17 +89,32 @@ def paired(a: Side, b: Side, given: Mapping[str, str] | None, trust_values: bool
         return np.array_equal(first, second)
 
     pairing = pair(a.graph, with_inputs_of(a, b), given, hold_same_values if trust_values else None)
-    unlike = [both for both in pairing.pairs if type(both[0].node.op) is not type(both[1].node.op)]
-    if unlike and not a.as_dense and not b.as_dense:
-        a, b = (
-            Side(side.source, side.trace, _kernels([both[which] for both in unlike]))
-            for which, side in enumerate((a, b))
-        )
-        if a.as_dense or b.as_dense:
-            return paired(a, b, given, trust_values)
+    if not a.restated and not b.restated:
+        names = _to_restate(pairing)
+        if any(names):
+            first, second = (replace(x, restated=n) for x, n in zip((a, b), names, strict=True))
+            return paired(first, second, given, trust_values)
     return Twins(a, b, pairing)
 
 
-def _kernels(anchors: list[Anchor]) -> frozenset[str]:
-    convolutions = (x for x in anchors if isinstance(x.node.op, ops.Conv) and x.weights)
-    return frozenset(anchor.weights[0].name for anchor in convolutions)
+def _to_restate(pairing: Pairing) -> list[frozenset[str]]:
+    """For each side, the first weights of the layers that the other writes in another form."""
+    unlike = [both for both in pairing.pairs if type(both[0].node.op) is not type(both[1].node.op)]
+    found = []
+    for which, (own, others) in enumerate(permutations((pairing.only_a, pairing.only_b))):
+        layers = [both[which] for both in unlike if isinstance(both[which].node.op, ops.Conv)]
+        layers += [anchor for anchor in own if _has_twin_in_parts(anchor.node, others)]
+        found.append(frozenset(anchor.weights[0].name for anchor in layers if anchor.weights))
+    return found
+
+
+def _has_twin_in_parts(node: Node, others: list[Anchor]) -> bool:
+    if isinstance(node.op, ops.LayerNorm):
+        factors = (x.weights[0] for x in others if x.node.op == ops.Elementwise("multiply"))
+        return any(math.prod(x.shape) == math.prod(node.inputs[1].shape) for x in factors)
+    if not isinstance(node.op, ops.Conv | ops.Linear):
+        return False
+    dense = [x.node.inputs[1].shape for x in others if isinstance(x.node.op, ops.Linear)]
+    outputs, *inputs = node.inputs[1].shape
+    parts = len(PROJECTIONS) if isinstance(node.op, ops.Linear) else 1
+    return dense.count((outputs / parts, math.prod(inputs))) >= parts

@@ -1,5 +1,6 @@
 """What a step does, in words, and as the code that does it in each framework."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from convtwin.diagnosis.steps import ARRANGEMENT, POINTWISE, Step
 from convtwin.layouts.graph import ops, shapes
+from convtwin.layouts.graph.core import Value
+from convtwin.layouts.pairing.anchors import is_prelu
 
 KERAS = "Keras"
 # The function in PyTorch, then in Keras. `{}` stands for each parameter.
@@ -19,7 +22,6 @@ _FUNCTIONS = {
     "gelu_tanh": ('F.gelu(x, approximate="tanh")', "ops.gelu(x, approximate=True)"),
     "hard_sigmoid_keras2": ("F.hardsigmoid(1.2 * x)", "ops.clip(0.2 * x + 0.5, 0, 1)"),
     "clip": ("x.clamp({}, {})", "ops.clip(x, {}, {})"),
-    "prelu": ("nn.PReLU(channels)(x)", "layers.PReLU(shared_axes=spatial_axes)(x)"),
 }
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"}
 _IN_FUNCTIONAL = ("silu", "mish", "selu", "celu", "soft", "hard", "log_sigmoid", "tanh_shrink")
@@ -48,6 +50,10 @@ def padding_of(step: Step) -> Any:
     return shapes.resolved_padding(step.node) if padding == "same" else padding
 
 
+def has_bias(step: Step) -> bool:
+    return step.op.bias if step.family is ops.Recurrent else step.settings.get("bias") is not None
+
+
 def pad_alike(x: Step, y: Step) -> bool:
     """By the same amount, or each by as much as keeps its input's size."""
     windows = x.family in (ops.Conv, ops.Pool)
@@ -66,18 +72,22 @@ def _numbers(array: np.ndarray, framework: str) -> str:
 
 def _pointwise(step: Step, framework: str) -> str:
     texts = {step.inputs[0]: "x"}
+    compound: set[Value] = set()  # results of operators, which need brackets inside another
     for node in step.nodes:
         op = node.op
         parts = [texts.get(v) or _numbers(step.side.tensor(v), framework) for v in node.inputs]
+        enclosed = [
+            f"({p})" if v in compound else p for v, p in zip(node.inputs, parts, strict=True)
+        ]
         if not isinstance(op, ops.Elementwise):
             text = parts[0]
+            compound.update(node.outputs if node.inputs[0] in compound else ())
         elif op.function in _OPERATORS:
-            text = f" {_OPERATORS[op.function]} ".join(
-                f"({p})" if " " in p and "(" not in p[:13] else p for p in parts
-            )
+            text = f" {_OPERATORS[op.function]} ".join(enclosed)
+            compound.add(node.output)
         elif op.function in _FUNCTIONS:
-            template = _FUNCTIONS[op.function][framework == KERAS]
-            text = template.replace("(x", f"({parts[0]}").format(*op.parameters)
+            template = _FUNCTIONS[op.function][framework == KERAS].format(*op.parameters)
+            text = enclosed[0].join(re.split(r"\bx\b", template))
         else:
             functional = op.function.startswith(_IN_FUNCTIONAL)
             name = f"F.{op.function.replace('_', '')}" if functional else f"torch.{op.function}"
@@ -205,6 +215,35 @@ def _take(step: Step, framework: str) -> str:
     )
 
 
+def _pool(step: Step, framework: str) -> str:
+    op = step.op
+    if op.padding != ((0, 0),) * len(op.kernel) or op.ceil or step.nodes[1:]:
+        return _BY_PORT
+    sizes, rank = f"{short(op.kernel)}, {short(op.stride)}", len(op.kernel)
+    if framework == KERAS:
+        return f"layers.{op.kind.title()}Pooling{rank}D({sizes})(x)"
+    return f"F.{op.kind.replace('average', 'avg')}_pool{rank}d(x, {sizes})"
+
+
+def _reduce(step: Step, framework: str) -> str:
+    op = step.op
+    axes = tuple(axis_in(framework, axis, step.inputs[0].rank) for axis in op.axes)
+    if op.function not in ("mean", "sum", "max", "min"):
+        return _BY_PORT
+    if framework == KERAS:
+        return f"ops.{op.function}(x, axis={axes}{', keepdims=True' * op.keepdims})"
+    name = "a" * (op.function in ("max", "min")) + op.function
+    return f"x.{name}(dim={axes}{', keepdim=True' * op.keepdims})"
+
+
+def _prelu(step: Step, framework: str) -> str:
+    rank, slopes = step.output.rank, step.node.inputs[1].shape or (1,) * step.output.rank
+    if framework == KERAS:
+        shared = sorted(axis_in(KERAS, i, rank) % rank for i in range(1, rank) if slopes[i] == 1)
+        return f"layers.PReLU({f'shared_axes={shared}' * bool(shared)})(x)"
+    return f"nn.PReLU({slopes[1]})(x)" if set(slopes[2:]) <= {1} else _BY_PORT
+
+
 _CODE: dict[Any, Callable[[Step, str], str]] = {
     POINTWISE: _pointwise,
     ops.Resize: _resize,
@@ -212,15 +251,16 @@ _CODE: dict[Any, Callable[[Step, str], str]] = {
     ops.Along: _along,
     ops.Slice: _slice,
     ops.Take: _take,
+    ops.Pool: _pool,
+    ops.Reduce: _reduce,
     ops.Pad: lambda step, framework: padding_code(step, framework).removeprefix("x = "),
 }
 
 
 def code(step: Step, framework: str) -> str | None:
     """An expression of `x` that does the step, if it has no weights and is short."""
-    if getattr(step.op, "function", "") == "prelu":
-        return _FUNCTIONS["prelu"][framework == KERAS]
-    found = _CODE[step.family](step, framework) if step.family in _CODE else None
+    write = _prelu if is_prelu(step.node) else _CODE.get(step.family)
+    found = write(step, framework) if write else None
     return None if found == _BY_PORT else found
 
 
@@ -243,6 +283,13 @@ def describe(step: Step | None) -> str:
         return " then ".join(moves)
     if isinstance(op, ops.Pool):
         return f"{op.kind} pool {short(op.kernel)}"
+    if op == ops.Elementwise("add") and len(step.inputs) > 1:
+        return "a sum of two branches, such as a skip connection"
+    if isinstance(op, ops.Conv):
+        outputs, inputs, *kernel = step.node.inputs[1].shape
+        groups = f" in {op.groups} groups" * (op.groups > 1)
+        channels = f"from {inputs * op.groups} to {outputs} channels{groups}"
+        return f"a convolution of size {short(kernel)} {channels}"
     weights = [value.shape for value in step.node.inputs if not value.live]
     return kind_of(op) + (f" with weights {weights[0]}" if weights else "")
 

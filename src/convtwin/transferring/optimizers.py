@@ -3,17 +3,24 @@
 import importlib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from convtwin.backends.training import OptimizerError, Tracked
 from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras
-from convtwin.diagnosis.counterparts import Counterparts, arranged, counterparts, scatter, summands
+from convtwin.diagnosis.counterparts import (
+    Counterparts,
+    arranged,
+    counterparts,
+    is_cancelled,
+    scatter,
+    summands,
+)
 from convtwin.diagnosis.sides import both_sides
 from convtwin.diagnosis.twins import Twins, paired
 from convtwin.layouts.errors import printable
-from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Weight
 from convtwin.layouts.pairing.anchors import variables
 from convtwin.transferring.verbs import check_pairing
@@ -69,7 +76,7 @@ def _move(
     names = " and ".join(printable(layer.name) for layer in both.layers)
     trained = [weight for weight in (summands(both.a) if both.a else ()) if entries(weight)]
     if both.a is None or both.b is None:
-        if _is_cancelled(both, twins):
+        if is_cancelled(both, twins):
             # Its gradient is zero, so blank slots are its state.
             for variable in variables(both.b) if both.b and both.b.trainable else ():
                 _track(variable, next(iter(known.values())), moved)
@@ -90,20 +97,14 @@ def _move(
         for variable in variables(new):
             _track(variable, first, moved)
         for name in first.slots:
-            cells = arranged(old, lambda v, name=name: known[id(v.variable)].slots[name])  # type: ignore[misc]
-            scatter(new, cells, lambda v, name=name: moved[id(v.variable)].slots[name])  # type: ignore[misc]
+            scatter(new, arranged(old, partial(_slot, known, name)), partial(_slot, moved, name))
+
+
+def _slot(entries: dict[int, Tracked], name: str, variable: Weight) -> np.ndarray:
+    return entries[id(variable.variable)].slots[name]
 
 
 def _track(variable: Weight, like: Tracked, moved: dict[int, Tracked]) -> None:
     slots = {name: np.zeros(variable.shape, x.dtype) for name, x in like.slots.items()}
     entry = replace(like, variable=variable.variable, name=variable.name, slots=slots)
     moved.setdefault(id(variable.variable), entry)
-
-
-def _is_cancelled(both: Counterparts, twins: Twins) -> bool:
-    """A bias that the BatchNorm after it subtracts again."""
-    side, layer = (twins.a, both.layers[0]) if both.a else (twins.b, both.layers[1])
-    after = side.graph.users[layer.node.output]
-    return (
-        both.role == "bias" and bool(after) and all(isinstance(n.op, ops.BatchNorm) for n in after)
-    )

@@ -10,7 +10,7 @@ from convtwin.diagnosis.steps import slots
 from convtwin.diagnosis.twins import Twins
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value, Weight
-from convtwin.layouts.pairing.anchors import Anchor, stored_behind
+from convtwin.layouts.pairing.anchors import Anchor, is_pointwise, is_prelu, stored_behind
 
 Write = tuple[Weight, np.ndarray]
 _NEUTRAL = {"gamma": 1.0, "variance": 1.0}  # for what the source lacks; anything else is zero
@@ -37,70 +37,105 @@ class Plan:
             )
         if self._absorbed:
             self.notes.append(
-                "Where the target has no bias, the next BatchNorm's mean absorbed it: "
+                "Where the target has no bias, the next layer absorbed it: "
                 f"{', '.join(self._absorbed)}."
             )
 
     def _layer(self, x: Anchor, y: Anchor) -> Iterator[Write]:
-        given, wanted = slots(x.node), slots(y.node)
+        given = slots(x.node)
+        wanted = {role: slot for role, slot in slots(y.node).items() if slot and not slot.live}
         arrays: dict[str, np.ndarray] = {}
         for role, slot in wanted.items():
-            if slot is None or slot.live:
-                continue
             value = given.get(role)
             if value and _built_alike(self.source, value, self.target, slot):
-                weights = (
-                    stored_behind(self.source.graph, value),
-                    stored_behind(self.target.graph, slot),
-                )
-                yield from (
-                    (new, old.read().reshape(new.shape)) for old, new in zip(*weights, strict=True)
-                )
+                olds = stored_behind(self.source.graph, value)
+                for old, new in zip(olds, stored_behind(self.target.graph, slot), strict=True):
+                    yield new, old.read().reshape(new.shape)
             elif value is None:
                 arrays[role] = np.full(slot.shape, _NEUTRAL.get(role, 0.0))
             else:
                 arrays[role] = self.source.tensor(value)
         if isinstance(y.node.op, ops.BatchNorm) and "mean" in arrays and given["mean"]:
-            self._absorb_bias(x.node, y, arrays)
-            self._absorb_epsilon(x.node, y.node, arrays)
-        if _reads_flattened(self.source, x.node) != _reads_flattened(self.target, y.node):
+            self._fit_batch_norm(x.node, y, arrays)
+        elif is_pointwise(y.node) and arrays.keys() == {"matrix", "bias"}:
+            self._fit_pointwise(x.node, y.node, arrays)
+        elif is_prelu(y.node) and arrays:
+            self._fit_slopes(y, arrays)
+        if _is_reordered(self.source, x.node) != _is_reordered(self.target, y.node):
             self.notes.append(
                 f"The weights of {y.name} were reordered for the target's flatten order."
             )
         for role, array in arrays.items():
-            yield from _into(self.target, wanted[role], array)  # type: ignore[arg-type]
+            yield from _into(self.target, wanted[role], array)
 
-    def _absorb_bias(self, x: Node, y: Anchor, arrays: dict[str, np.ndarray]) -> None:
-        layer = self.target.graph.producer.get(y.node.inputs[0])
+    def _bias_left_over(self, x: Node, y: Node) -> np.ndarray | None:
+        """The bias that the source adds just before this layer, and the target cannot."""
+        layer = self.target.graph.producer.get(y.inputs[0])
         old = self._partner.get(layer) if layer else None
         if layer and old and old.output is x.inputs[0] and "matrix" in slots(layer):
             bias = slots(old)["bias"]
-            if bias and not slots(layer)["bias"] and bias.shape == arrays["mean"].shape:
-                arrays["mean"] = arrays["mean"].astype(np.float64) - self.source.tensor(bias)
+            if bias and not slots(layer)["bias"] and bias.shape == y.inputs[0].shape[1:2]:
                 self._absorbed.append(layer.site.name)
+                return self.source.tensor(bias).astype(np.float64)
+        return None
 
-    def _absorb_epsilon(self, x: Node, y: Node, arrays: dict[str, np.ndarray]) -> None:
-        """Keep variance + epsilon. Where the variance would be negative, gamma makes up for it."""
-        assert isinstance(x.op, ops.BatchNorm) and isinstance(y.op, ops.BatchNorm)
-        old, new = x.op.epsilon, y.op.epsilon
-        if math.isclose(old, new, rel_tol=1e-6):
-            return
-        total = arrays["variance"].astype(np.float64) + old
-        arrays["variance"] = total - new
-        if "gamma" in arrays:
-            arrays["variance"] = np.maximum(total - new, 0)
-            arrays["gamma"] = arrays["gamma"] * np.sqrt((arrays["variance"] + new) / total)
-        self._epsilons[old, new] = self._epsilons.get((old, new), 0) + 1
+    def _fit_pointwise(self, x: Node, y: Node, arrays: dict[str, np.ndarray]) -> None:
+        """Keras's separable convolution has a bias after its second step only."""
+        if (bias := self._bias_left_over(x, y)) is not None:
+            arrays["bias"] = arrays["bias"] + arrays["matrix"].reshape(-1, len(bias)) @ bias
+
+    def _fit_slopes(self, y: Anchor, arrays: dict[str, np.ndarray]) -> None:
+        """Keras's PReLU has a slope for each cell, unless axes are shared."""
+        ((role, slopes),), shape = arrays.items(), y.node.inputs[1].shape
+        if slopes.size != math.prod(shape):
+            slopes = np.broadcast_to(slopes, y.node.output.shape)
+            arrays[role] = slopes[tuple(map(slice, shape or (1,) * slopes.ndim))]
+            self.notes.append(
+                f"{y.name} has {math.prod(shape)} slopes, another number than the source. "
+                "Share the same axes if you go on training."
+            )
+
+    def _fit_batch_norm(self, x: Node, y: Anchor, arrays: dict[str, np.ndarray]) -> None:
+        """The statistics take up what the target lacks: a bias, an epsilon, a scale or a shift."""
+        assert isinstance(x.op, ops.BatchNorm) and isinstance(y.node.op, ops.BatchNorm)
+        held = {k: self.source.tensor(v).astype(np.float64) for k, v in slots(x).items() if v}
+        old, new = x.op.epsilon, y.node.op.epsilon
+        total, gamma = held["variance"] + old, held.get("gamma", np.ones(()))
+        lacking = sorted(k for k in held.keys() - arrays.keys() if k in ("gamma", "bias"))
+        if (bias := self._bias_left_over(x, y.node)) is not None:
+            arrays["mean"] = held["mean"] - bias
+        if lacking and (gamma > 0 if "gamma" in lacking else gamma != 0).all():
+            if "bias" in lacking:
+                arrays["mean"] = arrays["mean"] - held["bias"] * np.sqrt(total) / gamma
+            if "gamma" in lacking:
+                total = total / gamma**2
+                arrays["variance"] = total - new
+            self.notes.append(
+                f"{y.name} has no {' or '.join(lacking)}, so its statistics took that up. "
+                "This holds at inference only."
+            )
+        if not math.isclose(old, new, rel_tol=1e-6):
+            arrays["variance"] = total - new
+            if "gamma" in arrays:  # it makes up for a variance that would be negative
+                arrays["variance"] = np.maximum(total - new, 0)
+                arrays["gamma"] = arrays["gamma"] * np.sqrt((arrays["variance"] + new) / total)
+            self._epsilons[old, new] = self._epsilons.get((old, new), 0) + 1
 
 
-def _reads_flattened(side: Side, node: Node) -> bool:
-    """Whether the layout pass has shuffled the features that this dense layer reads."""
-    before = side.graph.producer.get(node.inputs[0])
-    while before and isinstance(before.op, ops.Dropout | ops.Elementwise | ops.BatchNorm):
-        before = side.graph.producer.get(before.inputs[0])
-    if before is None or not isinstance(node.op, ops.Linear) or node.inputs[0].rank != 2:
+def _is_reordered(side: Side, node: Node) -> bool:
+    """Whether the layout pass has shuffled the features that this dense layer reads or makes."""
+    graph, passing = side.graph, ops.Dropout | ops.Elementwise | ops.BatchNorm | ops.Concat
+    if not isinstance(node.op, ops.Linear) or node.output.rank != 2:
         return False
-    return isinstance(before.op, ops.Reshape) and before.output.origin is None
+    before = graph.producer.get(node.inputs[0])
+    while before and isinstance(before.op, passing):
+        before = graph.producer.get(before.inputs[0])
+    after = graph.users[node.output]
+    while after and isinstance(after[0].op, passing):
+        after = graph.users[after[0].output]
+    reshapes = [n for n in (before, *after[:1]) if n and isinstance(n.op, ops.Reshape)]
+    flat = [value for n in reshapes for value in (*n.inputs, n.output) if value.rank == 2]
+    return any(value.origin is None for value in flat)
 
 
 def _built_alike(source: Side, value: Value, target: Side, slot: Value) -> bool:

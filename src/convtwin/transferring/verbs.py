@@ -1,6 +1,7 @@
 """`transfer`."""
 
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +15,7 @@ from convtwin.diagnosis.sides import NotComputable, Side, both_sides
 from convtwin.diagnosis.twins import Twins, paired
 from convtwin.layouts.errors import ConvtwinError, MismatchError
 from convtwin.layouts.graph.core import Site, Weight
-from convtwin.layouts.pairing.anchors import Anchor, variables
+from convtwin.layouts.pairing.anchors import NORMS, Anchor, variables
 from convtwin.reports.model import Cause, Finding, Report
 from convtwin.transferring.plan import Plan
 
@@ -82,8 +83,15 @@ def _build(target: Any, example: Any) -> None:
     """A subclassed Keras model has no weights until its first call."""
     if is_keras(target) and not target.built:
         state = random.getstate()
-        target(example)
-        random.setstate(state)
+        try:
+            target(example)
+        except Exception as error:  # it is the user's code
+            raise ConvtwinError(
+                f"{target.name} is not built, and does not run on the source's input in Keras's "
+                "layout. Make it anew, and call it once on an input of its own."
+            ) from error
+        finally:
+            random.setstate(state)
 
 
 def check_pairing(twins: Twins) -> None:
@@ -111,28 +119,57 @@ def _rolled_back_on_error() -> Iterator[dict[Weight, np.ndarray]]:
         raise
 
 
-def _all_weights(side: Side) -> list[str]:
+def _idle(side: Side) -> list[str]:
+    """The trainable weights that the graph does not use."""
     source: Any = side.source
     if side.framework == "Keras":
-        return [variable.path for variable in source.model.trainable_weights]
-    return [name for name, _ in source.module.named_parameters()]
+        named = [(variable.path, variable) for variable in source.model.trainable_weights]
+    else:
+        named = list(source.module.named_parameters())
+    used = {id(x.variable) for weight in side.graph.weights for x in variables(weight)}
+    return [name for name, variable in named if id(variable) not in used]
 
 
-def _used(side: Side) -> set[str]:
-    return {variable.name for weight in side.graph.weights for variable in variables(weight)}
+def _pairing_notes(twins: Twins) -> Iterator[str]:
+    """What the comparison cannot see, since it leaves the outputs as they are."""
+    pairs = twins.pairing.pairs
+    named = {(y.name, y.key) for _, y in pairs}
+    if crossed := {
+        x.name: y.name
+        for x, y in pairs
+        if x.name != y.name and (x.name, x.key) in named and not x.name[-1].isdigit()
+    }:
+        yield f"By their connections, these layers pair against their names: {crossed}."
+    partners = defaultdict(set)
+    for x, y in pairs:
+        partners[tuple(x.weights)].add(y.name)
+    for names in partners.values():
+        if len(names) > 1:
+            yield f"{' and '.join(sorted(names))} got copies of weights that the source shares."
+
+
+def _not_held(finding: Finding) -> Finding:
+    """The weights were just written, so to transfer them again is no advice."""
+    if finding.cause is not Cause.WEIGHTS_DIFFER or "convtwin.transfer" not in finding.fix:
+        return finding
+    return replace(
+        finding,
+        detail="The target's layer cannot hold the source's weights: it shares them with another "
+        "layer, lacks a scale, or has fixed values.",
+        fix="Fix: give the target's layer the same weights as the source's, and its own",
+    )
 
 
 def _accounted(report: Report, twins: Twins, notes: list[str], partial: bool) -> Report:
     """The report with each weight of both models either moved or named."""
-    pairing, findings = twins.pairing, list(report.findings)
+    pairing, findings = twins.pairing, list(map(_not_held, report.findings))
     left: tuple[list[str], list[str]] = [], []
     for which, (side, unpaired) in enumerate(
         ((twins.a, pairing.only_a), (twins.b, pairing.only_b))
     ):
         role = ("source", "target")[which]
         names = [v.name for x in unpaired for weight in x.weights for v in variables(weight)]
-        used = _used(side)
-        idle = [n for n in _all_weights(side) if n not in used]
+        idle = _idle(side)
         left[which].extend(dict.fromkeys([*names, *idle]))
         if names and partial:
             notes.append(f"Left in the {role}, with no partner: {', '.join(dict.fromkeys(names))}.")
@@ -146,18 +183,22 @@ def _accounted(report: Report, twins: Twins, notes: list[str], partial: bool) ->
                 for x in unpaired
                 if any(w.trainable for w in x.weights)
             ]
-    return replace(report, findings=findings, notes=[*notes, *report.notes], left=left)
+    notes = list(dict.fromkeys([*notes, *_pairing_notes(twins), *report.notes]))
+    return replace(report, findings=findings, notes=notes, left=left)
 
 
 def _unpartnered(anchor: Anchor, which: int, role: str) -> Finding:
     def sided(own: str, other: str) -> tuple[str, str]:
         return (other, own) if which else (own, other)
 
+    fix = "give both models the layer"
+    if isinstance(anchor.node.op, NORMS):
+        fix = "give both norms weights, or neither (affine=False; scale=False, center=False)"
     return Finding(
         Cause.STRUCTURE,
         *sided(anchor.name, Site().name),
         sided(f"weights {anchor.weights[0].shape}", "nothing"),
         f"This layer of the {role} has no partner.",
-        "Fix: give both models the layer, or pass partial=True to leave it",
+        f"Fix: {fix}, or pass partial=True to leave it",
         sided(str(anchor.node.site), str(Site())),
     )
