@@ -46,6 +46,8 @@ def capture(
     else:
         sizes = (probes.at_batch(example, size) for size in (batch + 1, 2 * batch))
         other = _first_that_runs(source, (probes.like(example, shapes, 1) for shapes in sizes))
+        if other is None and first.graph.problems:  # such as a stateful layer, which says why
+            return Capture(source, simplify(first.graph), [first], None)
         if other is None:
             why = (
                 f"runs only at a batch size of {batch}, and a port's is free. "

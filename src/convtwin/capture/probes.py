@@ -72,7 +72,9 @@ def other_sizes(shapes: Shapes, axes: Sequence[Sequence[int]]) -> Iterator[list[
     def nudged(step: int) -> Shapes:
         return resized(lambda n, place: max(n + step * (place + 1), 1))
 
-    # The last of each group suit inputs whose sizes are tied, or that have an upper limit.
-    yield [near_multiple(0), resized(lambda n, _: 2 * n), resized(lambda n, _: -(-n // 2))]
+    # The later ones suit inputs whose sizes are tied, of fixed height, or with an upper limit.
+    last = max(map(len, axes)) - 1
+    wider = resized(lambda n, place: n + unit * (place == last))
+    yield [near_multiple(0), resized(lambda n, _: 2 * n), wider, resized(lambda n, _: -(-n // 2))]
     yield [*map(near_multiple, (1, 2, 4, 8)), nudged(1)]
     yield [*map(near_multiple, (-1, -2, -4, -8)), nudged(-1)]

@@ -61,6 +61,7 @@ def transfer(
                 assert weight.write
                 weight.write(np.asarray(array, weight.dtype))
             names = {x.name: y.name for x, y in twins.pairing.pairs}
+            twins.b.trace.tensors.clear()  # of the old weights, and as large as the next trace
             after = paired(twins.a, twins.b.again(), names if pairs else None, trust_values=True)
             report = Comparison(after, partial).report()
             report = _accounted(report, twins, plan.notes, partial)
