@@ -96,21 +96,43 @@ def _merge_constants(
 ) -> Value:
     """The constant itself if each trace has the same; otherwise what computes it."""
     arrays, first = [value.read() for value in values], values[0]
-    core = arrays[0][tuple(slice(1 if isinstance(n, Free) else None) for n in shape)]
-    if all(np.all((array == core) | ((array != array) & (core != core))) for array in arrays):
-        if is_fixed(shape):
-            return first
-        for axis in range(core.ndim):
-            if np.all(core == core.take([0], axis)):
-                core = core.take([0], axis)
-        return b.expand(constant(core), shape)
+    if is_fixed(shape) and _repeated(b, arrays, shape):
+        return first
     if shape:
-        computed = following.ramp(b, arrays, shape)
+        computed = _computed(b, arrays, shape)
     else:
         computed = following.counted(b, np.array(arrays), earlier) if first.is_float else None
     if computed:
         return b.cast(computed, first.dtype)
-    return b.add_node(ops.Opaque("This step", FOLLOWS_VALUES), (), [(shape, first.dtype)])[0]
+    advice = "" if is_fixed(shape[1:]) else ". If that is the image size, leave dynamic=True out"
+    step = ops.Opaque("This step", FOLLOWS_VALUES + advice)
+    return b.add_node(step, (), [(shape, first.dtype)])[0]
+
+
+def _computed(b: Builder, arrays: Sequence[np.ndarray], shape: Shape) -> Value | None:
+    """A grid of coordinates has a short axis, with another ramp at each place."""
+    if whole := _repeated(b, arrays, shape) or following.ramp(b, arrays, shape):
+        return whole
+    short = (axis for axis, n in enumerate(shape) if not isinstance(n, Free) and 1 < n < 5)
+    if is_fixed(shape) or (axis := next(short, None)) is None:
+        return None
+    one = (*shape[:axis], 1, *shape[axis + 1 :])
+    columns = zip(*(np.split(array, array.shape[axis], axis) for array in arrays), strict=True)
+    parts = [part for column in columns if (part := _computed(b, column, one))]
+    return b.concat(parts, axis) if len(parts) == shape[axis] else None
+
+
+def _repeated(b: Builder, arrays: Sequence[np.ndarray], shape: Shape) -> Value | None:
+    """One constant, repeated along any free axes."""
+    core = arrays[0][tuple(slice(1 if isinstance(n, Free) else None) for n in shape)]
+    if not all(np.all((array == core) | ((array != array) & (core != core))) for array in arrays):
+        return None
+    if is_fixed(shape):
+        return constant(core)
+    for axis in range(core.ndim):
+        if np.all(core == core.take([0], axis)):
+            core = core.take([0], axis)
+    return b.expand(constant(core), shape)
 
 
 def _merge_ops(column: Sequence[ops.Op]) -> ops.Op:

@@ -664,6 +664,10 @@ def _centre(x, rows, columns):
     return x[..., top : top + rows, left : left + columns]
 
 
+def _grid(*sizes):
+    return torch.stack(torch.meshgrid(*map(torch.arange, sizes), indexing="ij"))
+
+
 def _like(x, y, **options):
     return F.interpolate(y, x.shape[2:], **options)
 
@@ -729,6 +733,10 @@ DYNAMIC = {
     ),
     "dynamic_coordinates": dynamic(
         lambda x: x * torch.linspace(-1, 1, x.shape[3]) + torch.arange(x.shape[2])[:, None]
+    ),
+    "dynamic_grid": dynamic(lambda x: x[:, :2] + _grid(*x.shape[2:]), transposes=None),
+    "dynamic_last_cell": dynamic(
+        Net(lambda self, x: self.head(self.conv(x)[:, :, 0, -1]), conv=conv(), head=nn.Linear(4, 2))
     ),
     "dynamic_norms": dynamic(each(nn.GroupNorm(2, 4), nn.InstanceNorm2d(4), nn.PReLU(4))),
     "dynamic_padding": dynamic(

@@ -287,3 +287,10 @@ def test_layer_may_return_numbers_beside_its_tensors():
     model = Outer()
     expected = model(IMAGES)
     assert_close(convtwin.to_torch(model, IMAGES)(first(IMAGES)), expected)
+
+
+def test_last_cell_of_a_free_axis():
+    x = keras.Input((None, 3))
+    port = convtwin.to_torch(keras.Model(x, keras.ops.take(x, [-1], axis=1)))
+    steps = torch.rand(2, 7, 3)
+    torch.testing.assert_close(port(steps), steps[:, -1:])

@@ -8,7 +8,7 @@ import numpy as np
 from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op
 from convtwin.backends.keras.read.windows import is_last
 from convtwin.layouts.graph import indexing
-from convtwin.layouts.graph.core import Unsupported, Value, constant
+from convtwin.layouts.graph.core import Unsupported, Value, Weight, constant
 
 
 @reads_layer("Reshape")
@@ -79,7 +79,12 @@ def _slice(b: Context, op: Any, x: Value, start_indices: Any) -> Value:
 @reads_op("Take")
 def _take(b: Context, op: Any, x: Value, indices: Any) -> Value:
     x = b.reshape(x, (-1,)) if op.axis is None else x
-    return b.take(x, indices if isinstance(indices, Value) else np.array(indices), op.axis or 0)
+    indices = indices if isinstance(indices, Value) else constant(np.array(indices))
+    axis = op.axis or 0
+    if isinstance(indices, Weight) and indices.is_constant and indices.shape == (1,):
+        cell = int(indices.read()[0])  # As a slice, it may count from the end of a free axis.
+        return b.slice(x, axis, cell, cell + 1 or None)
+    return b.take(x, indices, axis)
 
 
 @reads_op("Flip")

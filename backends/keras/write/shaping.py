@@ -58,9 +58,19 @@ def _concat(w: KerasWriter, op: ops.Concat, *parts: Value) -> Any:
 
 @KerasWriter.writes(ops.Slice)
 def _slice(w: KerasWriter, op: ops.Slice, x: Value) -> Any:
-    y = subscript(w.tensor(x), op.bounds)
+    y: Expression = w.tensor(x)
+    bounds = list(op.bounds)
+    for axis, (start, stop, step) in enumerate(op.bounds):
+        cell = start or 0
+        if (stop, step) == (cell + 1 or None, 1) and isinstance(x.shape[axis], Free):
+            # Keras cannot tell the length of a slice of a free axis, and a Dense may need it.
+            y = Call("ops.take", w.step(y), Call("np.array", Literal([cell], "index")), axis=axis)
+            bounds[axis] = (None, None, 1)
+    if bounds != list(op.bounds) and set(bounds) == {(None, None, 1)}:
+        return y
+    cut = subscript(w.step(y), bounds)
     # A symbolic tensor takes a slice only within a tuple.
-    return y if "," in y.template else Form(y.template[:-1] + ", ...]", *y.parts)
+    return cut if "," in cut.template else Form(cut.template[:-1] + ", ...]", *cut.parts)
 
 
 @KerasWriter.writes(ops.Take)
