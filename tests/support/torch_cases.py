@@ -738,6 +738,9 @@ DYNAMIC = {
     "dynamic_last_cell": dynamic(
         Net(lambda self, x: self.head(self.conv(x)[:, :, 0, -1]), conv=conv(), head=nn.Linear(4, 2))
     ),
+    "dynamic_last_cells": dynamic(
+        Net(lambda self, x: self.head(x[:, :, :2, -3:].flatten(1)), head=nn.Linear(24, 2))
+    ),
     "dynamic_norms": dynamic(each(nn.GroupNorm(2, 4), nn.InstanceNorm2d(4), nn.PReLU(4))),
     "dynamic_padding": dynamic(
         each(nn.ReflectionPad2d(2), nn.ReplicationPad2d(1), nn.CircularPad2d(1))

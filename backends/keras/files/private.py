@@ -15,7 +15,7 @@ from keras.src.saving.saving_lib import _walk_saveable as attributes_to_save
 from keras.src.saving.serialization_lib import ObjectSharingScope, SafeModeScope
 from keras.src.utils.naming import to_snake_case
 from keras.src.utils.python_utils import func_load
-from keras.src.utils.tracking import no_automatic_dependency_tracking
+from keras.src.utils.tracking import DotNotTrackScope
 
 from convtwin.backends.saved import check_size
 
@@ -59,7 +59,6 @@ def _variable_that_waits(
     _make_variable(self, initializer, shape, dtype, *args, **kwargs)
 
 
-@no_automatic_dependency_tracking
 def _states_that_wait(layer: Any, batch_size: int) -> None:
     """Keras would compute a stateful layer's first states at once, however large they are."""
     first = functools.partial(layer.get_initial_state, batch_size)
@@ -72,9 +71,9 @@ def _states_that_wait(layer: Any, batch_size: int) -> None:
         check_size(f"a state of {layer.name}", spec.shape)  # Keras is about to glance at it.
         return keras.Variable(values, spec.shape, layer.variable_dtype, False, name="rnn_state")
 
-    with backend.name_scope(layer.name, caller=layer):
+    with DotNotTrackScope(), backend.name_scope(layer.name, caller=layer):
         states = [variable(*item) for item in enumerate(keras.tree.flatten(shapes))]
-    layer.states = keras.tree.pack_sequence_as(shapes, states)
+        layer.states = keras.tree.pack_sequence_as(shapes, states)
 
 
 def initialize(variable: Any, blank: bool) -> None:

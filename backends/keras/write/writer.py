@@ -22,6 +22,7 @@ from convtwin.backends.codegen.syntax import (
 )
 from convtwin.backends.codegen.writer import Writer, is_listed, listed
 from convtwin.layouts.graph.core import Free, Shape, Size, Value, Weight
+from convtwin.layouts.graph.ops import Slice
 
 
 def _narrowed(dtype: str) -> str:
@@ -85,6 +86,16 @@ class KerasWriter(Writer):
         """The number of the node that makes each value."""
         return {value: i for i, node in enumerate(self.graph.nodes) for value in node.outputs}
 
+    @cached_property
+    def _cuts_free_axis_short(self) -> bool:
+        """Keras cannot tell the length of such a slice, nor then of what `Flatten` gives."""
+        return any(
+            isinstance(before, Free) and not isinstance(after, Free) and after > 1
+            for node in self.graph.nodes
+            if isinstance(node.op, Slice)
+            for before, after in zip(node.inputs[0].shape, node.output.shape, strict=True)
+        )
+
     def write(self) -> Block:
         """Keras rejects an input that no output depends on, so the first is made to."""
         block = super().write()
@@ -145,7 +156,7 @@ class KerasWriter(Writer):
         sizes = [-1 if isinstance(size, Free) else size for size in after]
         same_batch = before[:1] == after[:1] and len(after) > 1
         if same_batch and (layer or sizes.count(-1) > 1) and sizes[1:].count(-1) < 2:
-            if len(after) == 2 and len(before) > 2:
+            if len(after) == 2 and len(before) > 2 and not self._cuts_free_axis_short:
                 return Call(self.layer("Flatten"), x)
             return Call(self.layer("Reshape", Literal(tuple(sizes[1:]), "shape")), x)
         if sizes.count(-1) < 2:
