@@ -80,6 +80,7 @@ def try_timm(name: str) -> Result:
 
     module: Any = timm.create_model(name)
     channels, *space = module.pretrained_cfg["input_size"]
+    space = [256, 256] if name.startswith("sam2_") else space  # their own is 896 or 1024
     return try_torch(module, (*space, channels))
 
 

@@ -37,9 +37,8 @@ def native_order(graph: Graph, port: Port, channels_last: bool, channel_axes: Ch
     return tuple(order)
 
 
-def size_axes(graph: Graph, port: Port | Value, channel_axes: ChannelAxes | None = None) -> Ints:
+def size_axes(graph: Graph, port: Port, channel_axes: ChannelAxes | None = None) -> Ints:
     """The axes that `dynamic` frees: those of space, or a sequence's time."""
-    port = port if isinstance(port, Port) else Port("", port, ())
     rank = port.value.rank
     if found := _stated_or_found(graph, port, channel_axes or {}):
         channel, dimensions = found

@@ -41,7 +41,7 @@ Field = tuple[Span | Beyond, ...]  # for each axis of space
 def receptive_fields(graph: Graph) -> dict[Value, Field]:
     fields: dict[Value, Field] = {}
     for port in graph.inputs:
-        if axes := boundary.size_axes(graph, port.value):
+        if axes := boundary.size_axes(graph, port):
             fields[port.value] = tuple(Span(frozenset([axis])) for axis in axes)
     for node in graph.nodes:
         arriving = [
