@@ -159,9 +159,13 @@ class Ledger:
         moves = set(families) == {ARRANGEMENT}
         if moves and all(self._leaves_lone_layer(step) for step in link.steps):
             return True
-        if moves and self._follows_a_turn(verdict):
+        if moves and (self._follows_a_turn(verdict) or any(map(self._misshapes, link.children))):
             return True
         return (moves or families == [ops.Linear] * 2) and self._follows_from_sizes(verdict)
+
+    def _misshapes(self, link: Link) -> bool:
+        """A step at fault whose result has another shape, which a reshape after it then shows."""
+        return link.a.shape != link.b.shape and any(s.node in self.blamed for s in link.steps)
 
     def _follows_a_turn(self, verdict: Verdict) -> bool:
         return any(self._turned.intersection(node.inputs) for node in verdict.all_nodes)
