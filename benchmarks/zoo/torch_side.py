@@ -77,8 +77,10 @@ class TorchSide:
         return (y.movedim(1, -1) if y.ndim == 4 else y).numpy()
 
     def trainable_count(self) -> int:
-        """Heads that run only in training are no part of a port."""
-        return sum(p.numel() for p in self._watch.parameters if p.requires_grad)
+        """Heads that run only in training are no part of a port. Two summed biases are one."""
+        summing = (m for m in self.module.modules() if isinstance(m, nn.LSTM | nn.RNN))
+        second = {p for m in summing for name, p in m.named_parameters() if "bias_hh" in name}
+        return sum(p.numel() for p in self._watch.parameters - second if p.requires_grad)
 
     def transposes(self) -> int:
         return self._watch.transposes

@@ -223,8 +223,8 @@ def test_nothing_is_overwritten_unasked(tmp_path, file):
 
 
 def test_a_failure_leaves_nothing_behind(tmp_path, monkeypatch):
-    def full_disk(state, path):
-        path.write_text("half")
+    def full_disk(state, file):
+        file.write(b"half")
         raise OSError("No space left on device")
 
     with pytest.raises(convtwin.UnsupportedError):
