@@ -12,6 +12,8 @@ from convtwin.layouts.graph.core import Node, permuted
 _TOLERANCES = {"float64": 1e-6, "float32": 2e-5, "float16": 8e-3, "bfloat16": 5e-2}
 # How many times the effect of rounding its input a layer's own error may be.
 SENSITIVITY = 8
+# How many times one layer's tolerance a whole model's output may be off.
+WHOLE_MODEL = 5
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:

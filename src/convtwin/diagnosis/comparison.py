@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from convtwin.capture import rounding
 from convtwin.diagnosis import advice, inspection, wording
 from convtwin.diagnosis.ledger import Ledger
 from convtwin.diagnosis.segments import Segments, Verdict, difference
@@ -15,7 +16,6 @@ from convtwin.layouts.graph.core import Node, Value
 from convtwin.layouts.pairing.anchors import NORMS, is_pointwise
 from convtwin.reports.model import Cause, Layer, Report
 
-_WHOLE_MODEL = 5  # times one layer's tolerance
 _BEYOND_ROUNDING = 0.1
 
 
@@ -159,7 +159,7 @@ class Comparison:
     def _account_for(self, error: float | None) -> None:
         """Each layer agrees. If the outputs do not, it is rounding or something that we misread."""
         tolerance, ledger = self.segments.tolerance, self.ledger
-        is_close = error is not None and error <= _WHOLE_MODEL * tolerance
+        is_close = error is not None and error <= rounding.WHOLE_MODEL * tolerance
         if is_close or inspection.forced_dropout(self.a):
             return
         for side in (self.a, self.b):

@@ -22,7 +22,6 @@ from convtwin.layouts.graph.trace import Trace
 from convtwin.layouts.tiling import contiguous
 from convtwin.reports.model import Cause, Finding, Report
 
-_WHOLE_MODEL = 5  # times one layer's tolerance
 # Where only a cell or two are sensitive, one draw may happen to leave them still.
 _JITTERS = 4
 
@@ -48,12 +47,12 @@ class Verification:
         worst = 0.0
         for trace in filter(_has_statistics, others):
             error = self._output_error(trace)
-            if error > _WHOLE_MODEL * self.tolerance:
+            if error > rounding.WHOLE_MODEL * self.tolerance:
                 self._check_layers(self.captured.source.trace(trace.inputs, keep_tensors=True))
             worst = max(worst, error)
         if (single := self.captured.single) and not self.random:
             error = self._output_error(single, flat=True)
-            if error > 10 * max(_WHOLE_MODEL * self.tolerance, worst):
+            if error > 10 * max(rounding.WHOLE_MODEL * self.tolerance, worst):
                 self._fail(single, Site(), "the output for a single sample", error, self.tolerance)
 
     def _inputs(self, trace: Trace) -> list[np.ndarray]:
@@ -117,7 +116,7 @@ class Verification:
             self._fail_at(trace, value, suspect.error, suspect.allowed)
         for port, actual, expected in zip(self.graph.outputs, outputs, trace.outputs, strict=True):
             error = rounding.relative_error(actual, expected.transpose(port.order))
-            if error > _WHOLE_MODEL * self.tolerance and port.value not in self.random:
+            if error > rounding.WHOLE_MODEL * self.tolerance and port.value not in self.random:
                 self._fail(trace, Site(), f"the output {port.name!r}", error, self.tolerance)
 
     def _has_broken_input(self, trace: Trace, value: Value) -> bool:
