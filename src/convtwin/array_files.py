@@ -1,7 +1,7 @@
 """Change the layout of arrays in .npy and .npz files. Nothing is ever unpickled."""
 
-import itertools
 import math
+import operator
 import shutil
 import zipfile
 import zlib
@@ -18,11 +18,10 @@ from numpy.lib import format as npy
 from convtwin.files import writing
 from convtwin.layouts.arrays import axis_order, convert
 from convtwin.layouts.errors import ConvtwinError, LayoutError
-from convtwin.layouts.tiling import transposed_copy
+from convtwin.layouts.tiling import Tile, tile_size, tiles, transposed_copy
 
 BLOCK_BYTES = 2**24
 Shape = tuple[int, ...]
-Sizes = Shape | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -125,38 +124,23 @@ def _transpose_in_blocks(
 ) -> None:
     """By plain reads and writes: a memory map counts against a limit on address space."""
     read_from, write_from = file.tell(), result.tell()
-    steps = _block_shape(shape, order, BLOCK_BYTES // dtype.itemsize)
-    for corner in itertools.product(*map(range, [0] * len(shape), shape, steps)):
-        block = np.empty(np.minimum(steps, np.subtract(shape, corner)), dtype)
-        for offset, run in _runs(block, corner, shape):
+    moved = operator.itemgetter(*order)
+    for tile in tiles(shape, tile_size(shape, order, BLOCK_BYTES // dtype.itemsize)):
+        block = np.empty([part.stop - part.start for part in tile], dtype)
+        for offset, run in _runs(block, tile, shape):
             file.seek(read_from + offset)
             file.readinto(run)  # type: ignore[attr-defined]
         block = transposed_copy(block, order)
-        for offset, run in _runs(block, np.take(corner, order), np.take(shape, order)):
+        for offset, run in _runs(block, moved(tile), moved(shape)):
             result.seek(write_from + offset)
             result.write(run)
 
 
-def _block_shape(shape: Shape, order: Sequence[int], cells: int) -> Shape:
-    """Grown so that its unbroken runs are about as long in the result as in the source."""
-    block = [1] * len(shape)
-
-    def run(axes: Sequence[int]) -> tuple[int, int]:
-        """Its length, and the axis that would lengthen it."""
-        broken = max(i for i, axis in enumerate(axes) if block[axis] < shape[axis])
-        return math.prod(block[axis] for axis in axes[broken:]), axes[broken]
-
-    while tuple(block) != shape and 2 * math.prod(block) <= cells:
-        _, axis = min(run(range(len(shape))), run(order))
-        block[axis] = min(2 * block[axis], shape[axis])
-    return tuple(block)
-
-
-def _runs(block: np.ndarray, corner: Sizes, whole: Sizes) -> Iterator[tuple[int, memoryview]]:
+def _runs(block: np.ndarray, tile: Tile, whole: Shape) -> Iterator[tuple[int, memoryview]]:
     """The block's bytes as the pieces that lie unbroken in the whole array, with their offsets."""
     broken = max((axis for axis, n in enumerate(whole) if block.shape[axis] < n), default=0)
     strides = [math.prod(whole[axis + 1 :]) * block.itemsize for axis in range(len(whole))]
     starts = np.indices(block.shape[:broken] + (1,) * (block.ndim - broken)).reshape(block.ndim, -1)
-    offsets = (starts.T + corner) @ strides
+    offsets = (starts.T + [part.start for part in tile]) @ strides
     rows = block.reshape(len(offsets), -1).view(np.uint8)
     return zip(offsets.tolist(), (row.data for row in rows), strict=True)

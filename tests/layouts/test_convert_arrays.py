@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import threading
+from unittest import mock
 
 import keras
 import numpy as np
@@ -9,8 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convtwin.layouts import LayoutError, convert
-from convtwin.layouts.tiling import transposed_copy
+from convtwin.layouts import LayoutError, convert, tiling
 
 LAYOUTS = ["NCL", "NCW", "CL", "CHW", "NCHW", "CDHW", "NCDHW", "OI", "OIL", "OIHW", "OIDHW"]
 KINDS = [
@@ -98,6 +99,8 @@ def test_a_list_is_refused():
     ("shape", "order"),
     [
         ((1201, 1003), (1, 0)),
+        ((1031, 1024), (1, 0)),
+        ((3, 3, 301, 512), (3, 2, 0, 1)),
         ((601, 503, 1, 1), (2, 3, 1, 0)),
         ((401, 307, 3, 3), (2, 3, 1, 0)),
         ((9, 3, 201, 203), (0, 2, 3, 1)),
@@ -108,10 +111,49 @@ def test_a_list_is_refused():
 def test_large_arrays_are_copied_exactly_in_tiles(shape, order):
     x = numbered(*shape, dtype="int32")
     for view in (x, np.flip(x), np.asfortranarray(x), np.broadcast_to(x[:1, :1], shape)):
-        y = transposed_copy(view, order)
+        y = tiling.transposed_copy(view, order)
         assert y.flags.c_contiguous
         assert not np.shares_memory(x, y)
         assert np.array_equal(y, view.transpose(order))
+
+
+@given(st.data(), st.lists(st.integers(1, 9), min_size=1, max_size=5))
+def test_any_view_is_copied_exactly_by_every_route(data, shape):
+    dtype = data.draw(st.sampled_from(["u1", "f2", ">f4", "c16", "S3"]))
+    steps = tuple(slice(None, None, data.draw(st.sampled_from([1, 1, 2, -1]))) for _ in shape)
+    x = numbered(*shape, dtype=dtype)[steps]
+    order = data.draw(st.permutations(range(x.ndim)))
+    limits = {
+        "_TILE_BYTES": data.draw(st.integers(32, 400)),
+        "_LARGE_BYTES": data.draw(st.sampled_from([0, 2**22])),
+        "_ROUND_STRIDE_BYTES": data.draw(st.sampled_from([1, 512])),
+        "_FEW_ROWS": 1,
+    }
+    with mock.patch.multiple(tiling, **limits):
+        y = tiling.transposed_copy(x, order)
+    assert y.flags.c_contiguous
+    assert y.flags.owndata
+    np.testing.assert_array_equal(y, x.transpose(order), strict=True)
+
+
+def test_a_failure_on_the_second_thread_is_raised(monkeypatch):
+    caller, started = threading.get_ident(), threading.Event()
+
+    def copy(*_):
+        if threading.get_ident() != caller:
+            started.set()
+            raise MemoryError
+        started.wait()
+
+    monkeypatch.setattr(tiling, "_copy", copy)
+    with pytest.raises(MemoryError):
+        convert(np.zeros((1024, 1024)), "OI", "IO")
+
+
+def test_one_thread_will_do(monkeypatch):
+    monkeypatch.setattr(tiling._thread, "start_new_thread", mock.Mock(side_effect=RuntimeError))
+    x = numbered(1024, 1025)
+    np.testing.assert_array_equal(convert(x, "OI", "IO"), x.T)
 
 
 def test_numpy_users_load_no_framework_and_no_scipy():
