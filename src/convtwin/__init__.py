@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from convtwin import layouts, reference, testing
+    from convtwin import layouts, lessons, loading, reference, testing
     from convtwin.backends.rewrites import register
     from convtwin.backends.training import OptimizerError
     from convtwin.diagnosis.verbs import compare
@@ -29,7 +29,7 @@ _HOMES = {
     "transferring.optimizers": ("transfer_optimizer",),
     "transferring.verbs": ("AmbiguousPairingError", "transfer"),
 }
-_MODULES = ("layouts", "reference", "testing")
+_MODULES = ("layouts", "lessons", "loading", "reference", "testing")
 
 __all__ = [
     "AmbiguousPairingError",
@@ -44,7 +44,9 @@ __all__ = [
     "UnsupportedError",
     "compare",
     "layouts",
+    "lessons",
     "load",
+    "loading",
     "reference",
     "register",
     "testing",
@@ -56,13 +58,17 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _import(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"{__name__}.{name}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept every misspelt name, as Any
+    __getattr__ = _import
 
 
 def __dir__() -> list[str]:

@@ -35,7 +35,7 @@ class Taught:
 def course():
     """Every lesson, run once, and the code of every function that was called meanwhile."""
     for lesson in LESSONS:
-        assert lesson.module.teach  # imported first: tracing would slow that down
+        lesson.load()  # imported first: tracing would slow that down
     called, tracer = set(), sys.gettrace()
     sys.settrace(lambda frame, *_: called.add(frame.f_code))
     try:

@@ -37,6 +37,7 @@ def test_a_lesson_runs_on_the_users_picture(tmp_path):
         (["poolin"], "Did you mean pooling?"),
         (["pooling", "--image", "absent.png"], "Cannot read absent.png"),
         (["cnn-vs-mlp", "--image", "x.png"], "--image"),
+        (["cnn-vs-mlp", "--image", "x.png", "--html", "x.html"], "--image"),
         (["--image", "x.png"], "--image"),
         (["pooling", "--html", "site"], "leave out NAME"),
     ],
@@ -47,6 +48,15 @@ def test_bad_input_is_explained(arguments, message, tmp_path, monkeypatch):
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_one_lesson_is_written_as_a_page_with_no_links(tmp_path):
+    page = tmp_path / "handout.html"
+    assert learn("filters", "--html", page).exit_code == 0
+    html = page.read_text(encoding="utf-8")
+    assert "<h1>Filters, channels and ReLU</h1>" in html and "<img" in html
+    assert "href" not in html
+    assert "--force" in learn("filters", "--html", page).stderr
 
 
 def test_a_site_replaces_nothing_without_force_and_never_other_files(tmp_path, monkeypatch):

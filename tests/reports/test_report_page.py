@@ -67,7 +67,8 @@ def test_the_chart_has_room_for_zero_and_infinity_and_skips_none():
     assert (len(heights), heights[0], heights[-1]) == (5, tick["inf"], tick["0"])
 
 
-def test_a_notebook_gets_the_page_in_a_frame():
-    ((tag, attributes),) = tags(hostile()._repr_html_())
+def test_a_notebook_gets_the_page_in_a_frame_and_the_text_beside_it():
+    (tag, attributes), *rest = tags(hostile()._repr_html_())
+    assert [name for name, _ in rest] == ["details", "summary", "pre"]
     assert (tag, attributes["srcdoc"]) == ("iframe", hostile().to_html())
     assert "sandbox" in attributes

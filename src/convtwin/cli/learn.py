@@ -1,13 +1,16 @@
 """`convtwin learn`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from convtwin.cli.options import Force, expanded
-from convtwin.cli.quiet import start_keras_quietly
+from convtwin.cli.quiet import keras_kept_quiet
 from convtwin.cli.screen import say
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 def learn(
@@ -17,7 +20,9 @@ def learn(
     html: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="Write all lessons as an offline site.", callback=expanded
+            metavar="DIR|FILE",
+            help="Write all lessons as an offline site, or the lesson NAME as one .html file.",
+            callback=expanded,
         ),
     ] = None,
     image: Annotated[
@@ -31,27 +36,44 @@ def learn(
 
     from convtwin.files import check_output
     from convtwin.inputs.images import open_image
-    from convtwin.lessons import catalogue, site, terminal
+    from convtwin.lessons import Handout, catalogue, terminal
     from convtwin.progress import announce
 
-    if name and html:
-        raise typer.BadParameter("It writes every lesson, so leave out NAME.", param_hint="--html")
     lesson = catalogue.find(name) if name else None
-    if image and not (html or (lesson and lesson.photo)):
-        message = "It needs --html, or a lesson that `convtwin learn` marks with *."
+    if lesson and html and html.suffix.lower() != ".html":
+        message = "For one lesson name an .html file. For the whole site, leave out NAME."
+        raise typer.BadParameter(message, param_hint="--html")
+    if image and not (lesson.photo if lesson else html):
+        message = "It needs a lesson that `convtwin learn` marks with *, or the whole site."
         raise typer.BadParameter(message, param_hint="--image")
     if not (lesson or html):
         terminal.show_catalogue(Console())
         return
     picture = open_image(image) if image else None
     if html:
-        check_output(html, force, folder=True)
+        check_output(html, force, folder=not lesson)
 
-    announce("Loading TensorFlow and PyTorch...")
-    start_keras_quietly()
-    if lesson:
+    announce("Loading the frameworks...")
+    with keras_kept_quiet():
+        for each in [lesson] if lesson else catalogue.LESSONS:
+            each.load()
+    if lesson and html:
+        Handout(lesson.title, list(lesson.run(picture))).save(html)
+        say(f"Wrote {html}")
+    elif lesson:
         terminal.show_lesson(Console(), lesson.title, lesson.run(picture))
     elif html:
-        announce("Running the lessons...")
-        site.write(html, {each: each.run(picture) for each in catalogue.LESSONS})
-        say(f"Wrote {len(catalogue.LESSONS)} lessons. Open {html / 'index.html'}")
+        _write_site(html, picture)
+
+
+def _write_site(folder: Path, picture: "Image | None") -> None:
+    from convtwin.lessons import site
+    from convtwin.lessons.catalogue import LESSONS
+    from convtwin.progress import announce
+
+    taught = {}
+    for number, lesson in enumerate(LESSONS, 1):
+        announce(f"{number}/{len(LESSONS)} {lesson.name}")  # not a bar: some lessons show their own
+        taught[lesson] = list(lesson.run(picture))
+    site.write(folder, taught)
+    say(f"Wrote {len(LESSONS)} lessons. Open {folder / 'index.html'}")

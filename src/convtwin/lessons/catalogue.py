@@ -22,8 +22,7 @@ class Lesson:
     title: str
     photo: Literal["china", "flower"] | None = None
 
-    @property
-    def module(self) -> ModuleType:
+    def load(self) -> ModuleType:
         return importlib.import_module(
             f"convtwin.lessons.{self.section}.{self.name.replace('-', '_')}"
         )
@@ -32,15 +31,16 @@ class Lesson:
         """Compute the lesson, block by block."""
         from convtwin.lessons.photos import Photo, sample  # late: it loads PyTorch
 
+        module = self.load()
         if self.photo is None:
-            yield from self.module.teach()
+            yield from module.teach()
         elif image is not None:
-            yield from self.module.teach(Photo(image))
+            yield from module.teach(Photo(image))
         else:
             photo, credit = sample(self.photo)
-            yield from self.module.teach(photo)
+            yield from module.teach(photo)
             yield Credit(credit)
-        yield Credit(f"The whole lesson, with its imports, is the module {self.module.__name__}.")
+        yield Credit(f"The whole lesson, with its imports, is the module {module.__name__}.")
 
 
 LESSONS = (

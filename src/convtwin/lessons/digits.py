@@ -5,7 +5,7 @@ from functools import cache
 from torch import nn
 
 from convtwin.lessons.blocks import Credit
-from convtwin.lessons.trials import seeded
+from convtwin.lessons.seeding import seeded
 from convtwin.models.data import Images, small_digits
 from convtwin.models.recipe import Recipe
 from convtwin.models.torch_training import train_steps

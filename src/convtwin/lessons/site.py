@@ -32,15 +32,24 @@ def write(folder: Path, taught: Mapping[Lesson, Iterable[Block]]) -> None:
             (draft / f"{name}.html").write_text(page, encoding="utf-8")
 
 
+def single_page(title: str, blocks: Iterable[Block]) -> str:
+    """A page that stands alone, and so links to no other."""
+    return _page(title, blocks, lesson=None)
+
+
 def _lesson_page(lesson: Lesson, blocks: Iterable[Block]) -> str:
     place = LESSONS.index(lesson)
+    before, after = LESSONS[:place][-1:], LESSONS[place + 1 :][:1]
+    return _page(lesson.title, blocks, lesson=lesson, before=before, after=after)
+
+
+def _page(title: str, blocks: Iterable[Block], **place: Any) -> str:
     return _render(
         "lesson",
-        lesson=lesson,
+        **place,
+        heading=title,
         blocks=blocks,
         kind_of=lambda part: type(part).__name__,
-        before=LESSONS[:place][-1:],
-        after=LESSONS[place + 1 :][:1],
         find=catalogue.find,
         prose=_MARKDOWN.renderInline,
         highlighted=lambda code: pygments.highlight(

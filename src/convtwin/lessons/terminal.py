@@ -42,7 +42,8 @@ def show_catalogue(console: Console) -> None:
     console.print(listing)
     console.print(
         "convtwin learn NAME        runs one here; those with * take --image FILE\n"
-        "convtwin learn --html DIR  writes all as a site, with an interactive page",
+        "convtwin learn --html DIR  writes all as a site, with an interactive page\n"
+        "convtwin.lessons.learn(NAME) shows one in a notebook",
         highlight=False,
     )
 

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -14,6 +13,7 @@ from convtwin.diagnosis.verbs import compare
 from convtwin.layouts import convert
 from convtwin.lessons.blocks import Block, Code, Figure, Measure, Tone
 from convtwin.lessons.panels import colour, heat, signed
+from convtwin.lessons.seeding import seeded
 
 Port = Callable[..., keras.Model]
 
@@ -84,11 +84,3 @@ def run_keras(model: Callable[[np.ndarray], Any], x: torch.Tensor) -> np.ndarray
     given = convert(x.numpy(), "NCHW", "NHWC") if x.ndim == 4 else x.numpy()
     y = keras.ops.convert_to_numpy(model(given))
     return convert(y, "NHWC", "NCHW") if y.ndim == 4 else y
-
-
-@contextmanager
-def seeded() -> Iterator[None]:
-    """Make PyTorch's draws the same in every class, and then restore its random state."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield

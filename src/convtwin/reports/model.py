@@ -4,19 +4,20 @@ import json
 import os
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from convtwin.files import replacing
-from convtwin.layouts.errors import ConvtwinError, printable
+from convtwin.layouts.errors import printable
+from convtwin.reports.saving import save_as
 
 if TYPE_CHECKING:
     from rich.console import Console, ConsoleOptions, RenderResult
 
 
 class Cause(StrEnum):
+    """Why two layers differ. Each member equals its name as a string, such as "padding"."""
+
     FLATTEN_ORDER = "flatten-order"
     KERNEL_AXES = "kernel-axes"
     KERNEL_FLIPPED = "kernel-flipped"
@@ -94,6 +95,7 @@ class Finding:
 
     @property
     def lesson_command(self) -> str:
+        """The command that runs that lesson."""
         return f"convtwin learn {self.lesson}"
 
     def __str__(self) -> str:
@@ -135,6 +137,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether there is no finding."""
         return not self.findings
 
     # The renderings are imported on use: they import this file, and Rich, Jinja2 or Pillow.
@@ -162,14 +165,17 @@ class Report:
         Console().print(render(self, everything))
 
     def to_dict(self) -> dict[str, Any]:
+        """The report as plain data, without the feature maps."""
         from convtwin.reports.data import to_dict
 
         return to_dict(self)
 
     def to_json(self) -> str:
+        """`to_dict` as strict JSON."""
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
     def to_html(self) -> str:
+        """One page that has no script and fetches nothing."""
         from convtwin.reports.page import page
 
         return page(self)
@@ -177,16 +183,9 @@ class Report:
     def _repr_html_(self) -> str:
         from convtwin.reports.page import framed
 
-        return framed(self)
+        return framed(self.to_html(), str(self), height=520 if self.ok else 900)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .html, .json or .txt file, whole or not at all."""
         formats = {".html": self.to_html, ".json": self.to_json, ".txt": self.__str__}
-        render = formats.get(Path(path).suffix.lower())
-        if render is None:
-            raise ConvtwinError(
-                f"Cannot save a report as {os.fspath(path)!r}: "
-                f"the name must end in one of {', '.join(formats)}."
-            )
-        with replacing(path) as draft:
-            draft.write_text(render() + "\n", encoding="utf-8")
+        save_as(path, "a report", formats)

@@ -24,12 +24,15 @@ def page(report: Report) -> str:
     )
 
 
-def framed(report: Report) -> str:
-    """For a notebook. Only a frame keeps styles from leaking either way without a script."""
-    height = 520 if report.ok else 900
+def framed(html: str, text: str, height: int) -> str:
+    """For a notebook. Only a frame keeps styles from leaking either way without a script.
+
+    Jupyter removes frames from a notebook that someone else ran, so the text comes along.
+    """
     return (
-        f'<iframe sandbox title="convtwin report" srcdoc="{escape(page(report))}" '
+        f'<iframe sandbox title="convtwin" srcdoc="{escape(html)}" '
         f'style="width:100%;height:{height}px;border:0;resize:vertical"></iframe>'
+        f"<details><summary>As text</summary><pre>{escape(text)}</pre></details>"
     )
 
 

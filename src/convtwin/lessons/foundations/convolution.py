@@ -15,7 +15,8 @@ from convtwin.lessons.blocks import Block, Code, Figure, Heading, SeeAlso, Table
 from convtwin.lessons.kernels import VERTICAL_EDGES
 from convtwin.lessons.panels import numbers
 from convtwin.lessons.photos import Photo
-from convtwin.lessons.trials import Trial, seeded
+from convtwin.lessons.seeding import seeded
+from convtwin.lessons.trials import Trial
 
 VALUES = np.array([1, 3, 2, 0, 4, 5, 1, 2, 6], "float32")
 WEIGHTS = np.array([2, 1, 0, -1], "float32")

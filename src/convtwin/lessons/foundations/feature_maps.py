@@ -10,7 +10,7 @@ from convtwin.layouts import Window, receptive_field
 from convtwin.lessons import digits
 from convtwin.lessons.blocks import Block, Code, Figure, Heading, SeeAlso, Table
 from convtwin.lessons.panels import colour, heat, mosaic
-from convtwin.lessons.trials import seeded
+from convtwin.lessons.seeding import seeded
 from convtwin.models.torch_twins import MnistCNN
 
 CONV, POOL = Window(3, padding=1), Window(2, stride=2)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from convtwin.lessons.blocks import Block, Code, Figure, Heading, Measure, SeeAlso, Table
 from convtwin.lessons.panels import colour, heat, mosaic
 from convtwin.lessons.photos import Photo
-from convtwin.lessons.trials import seeded
+from convtwin.lessons.seeding import seeded
 from convtwin.models.keras_twins import cifar10_cnn
 from convtwin.models.torch_twins import Cifar10CNN
 from convtwin.reports.outline import dimensions

@@ -12,7 +12,7 @@ import convtwin
 from convtwin.lessons import digits
 from convtwin.lessons.blocks import Block, Code, Figure, Heading, Measure, SeeAlso
 from convtwin.lessons.panels import Curves
-from convtwin.lessons.trials import seeded
+from convtwin.lessons.seeding import seeded
 from convtwin.models.data import Images, small_digits
 
 STEPS, BATCH_SIZE = 40, 32

@@ -12,7 +12,8 @@ from convtwin.lessons import digits
 from convtwin.lessons.blocks import Block, Code, Figure, Heading, Measure, SeeAlso
 from convtwin.lessons.panels import numbers
 from convtwin.lessons.photos import Photo
-from convtwin.lessons.trials import Trial, seeded
+from convtwin.lessons.seeding import seeded
+from convtwin.lessons.trials import Trial
 from convtwin.models.torch_twins import MnistCNN
 
 
