@@ -57,9 +57,10 @@ def test_an_unwritable_folder(array, here, monkeypatch):
 def test_a_signal_in_the_middle_of_writing(array, here, number):
     code = f"""
 import signal
-from convtwin import array_files, cli
+from convtwin import cli
+from convtwin.files import arrays
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-array_files.transposed_copy = lambda *args: signal.raise_signal({int(number)})
+arrays.transposed_copy = lambda *args: signal.raise_signal({int(number)})
 cli.main()
 """
     result = subprocess.run([sys.executable, "-c", code, *LAYOUT.split()], capture_output=True)

@@ -5,9 +5,9 @@ from PIL import Image
 from torch import nn
 
 from convtwin import ExampleError
-from convtwin.inputs.examples import example_for
-from convtwin.inputs.given import read_input
-from convtwin.inputs.images import open_image, pixels
+from convtwin.cli.inputs.examples import example_for
+from convtwin.cli.inputs.given import read_input
+from convtwin.files.images import open_image, pixels
 from support.command_line import SHAPE, refused, run
 
 TIMES = "\N{MULTIPLICATION SIGN}"

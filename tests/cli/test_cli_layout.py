@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from convtwin import array_files
+from convtwin.files import arrays
 from support.command_line import refused, run
 
 TO_NCHW = "--from NHWC --to NCHW"
@@ -25,10 +25,10 @@ DTYPES = ["u1", "bool", "<f2", ">f8", "c16", "U3", "M8[s]", [("a", "u1"), ("b", 
     block=st.integers(1, 2000),
 )
 def test_any_array_in_blocks_of_any_size(here, monkeypatch, shape, target, dtype, order, block):
-    monkeypatch.setattr(array_files, "BLOCK_BYTES", block)
+    monkeypatch.setattr(arrays, "BLOCK_BYTES", block)
     array = np.random.default_rng(0).integers(0, 200, shape).astype(dtype, order=order)
     np.save("in.npy", array)
-    array_files.convert_file(here / "in.npy", here / "out.npy", "NHWC", target)
+    arrays.convert_file(here / "in.npy", here / "out.npy", "NHWC", target)
     result = np.load("out.npy")
     assert result.flags.c_contiguous
     expected = array.transpose(["NHWC".index(axis) for axis in target])
@@ -55,9 +55,9 @@ def test_an_archive_keeps_and_names_its_other_arrays(here, save):
         assert result.zip.infolist()[0].compress_type == old.infolist()[0].compress_type
 
 
-def saved(save, *arrays):
+def saved(save, array):
     file = io.BytesIO()
-    save(file, *arrays)
+    save(file, array)
     return file.getvalue()
 
 
@@ -100,7 +100,7 @@ def test_a_file_larger_than_memory_and_no_framework(here, fortran):
     assert big.nbytes > room
     code = f"""
 import resource, sys
-import convtwin.array_files
+import convtwin.files.arrays
 from convtwin.cli import main
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + {room}, used + {room}))

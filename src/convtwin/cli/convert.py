@@ -44,13 +44,13 @@ def convert(
     """Port a model to the other framework, checking every layer."""
     from convtwin import ConvtwinError
     from convtwin.capture.frameworks import is_keras
+    from convtwin.cli.inputs.examples import stated_shapes
+    from convtwin.cli.inputs.shapes import spell
+    from convtwin.cli.specs.saving import save
     from convtwin.cli.subjects import Subjects
     from convtwin.files import check_output
-    from convtwin.inputs.examples import stated_shapes
-    from convtwin.inputs.shapes import spell
     from convtwin.porting.verbs import Options, port, save_source
     from convtwin.progress import announce
-    from convtwin.specs.saving import save
 
     as_file = output.suffix.lower() == ".keras"
     if output.suffix.lower() in _OTHER_FORMATS.split():

@@ -23,8 +23,8 @@ def layout(
     force: Force = False,
 ) -> None:
     """Reorder the axes of saved arrays. An .npy file may be larger than memory."""
-    from convtwin.array_files import convert_file
     from convtwin.files import check_output
+    from convtwin.files.arrays import convert_file
 
     source, target = source.strip().upper(), target.strip().upper()
     check_output(output, force)

@@ -35,7 +35,7 @@ def learn(
     from rich.console import Console
 
     from convtwin.files import check_output
-    from convtwin.inputs.images import open_image
+    from convtwin.files.images import open_image
     from convtwin.lessons import Handout, catalogue, terminal
     from convtwin.progress import announce
 

@@ -9,18 +9,25 @@ import numpy as np
 from rich.markup import escape
 
 from convtwin.capture.frameworks import is_keras, source_of
+from convtwin.cli.inputs.examples import Size, blank_example, example_for, packed, stated_shapes
+from convtwin.cli.inputs.given import Given, read_input
+from convtwin.cli.inputs.shapes import parse_shape
 from convtwin.cli.options import NO_VALUE
 from convtwin.cli.quiet import keras_kept_quiet, start_keras_quietly
-from convtwin.inputs.examples import Size, blank_example, example_for, packed, stated_shapes
-from convtwin.inputs.given import Given, read_input
-from convtwin.inputs.shapes import parse_shape
+from convtwin.cli.specs.freshness import has_weights_yet
+from convtwin.cli.specs.opening import (
+    Opened,
+    Request,
+    brings_weights,
+    complete,
+    first_call,
+    open_model,
+)
+from convtwin.cli.specs.syntax import Zoo, parse
 from convtwin.layouts.errors import ConvtwinError, ExampleError, printable
 from convtwin.layouts.graph import trees
 from convtwin.loading import has_weights
 from convtwin.progress import announce
-from convtwin.specs.freshness import has_weights_yet
-from convtwin.specs.opening import Opened, Request, brings_weights, complete, first_call, open_model
-from convtwin.specs.syntax import Zoo, parse
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,11 @@ def transfer(
 ) -> None:
     """Copy a model's weights into its twin, check that the two agree, and save the twin."""
     import convtwin
+    from convtwin.cli.specs.saving import format_of, save
     from convtwin.cli.subjects import Subjects
     from convtwin.files import check_output
     from convtwin.progress import announce
     from convtwin.reports.terminal import render
-    from convtwin.specs.saving import format_of, save
 
     paired = options.layer_pairs(pairs)
     format_of(output)

@@ -8,7 +8,6 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from convtwin.inputs.shapes import spell
 from convtwin.inspecting.survey import Row, Survey
 from convtwin.layouts.errors import printable
 
@@ -62,5 +61,6 @@ def _table(rows: Sequence[Row]) -> Table:
     for row in rows:
         names = (Text(printable(name)) for name in (row.name, row.kind))
         parameters = f"{row.parameters:,}" if row.parameters else ""
-        table.add_row(*names, spell(row.torch_shape), spell(row.keras_shape), parameters, row.field)
+        shapes = ("x".join(map(str, shape)) for shape in (row.torch_shape, row.keras_shape))
+        table.add_row(*names, *shapes, parameters, row.field)
     return table

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 from rich.console import Console
 
-from convtwin.inputs.images import open_image
+from convtwin.files.images import open_image
 from convtwin.layouts.errors import ConvtwinError
 from convtwin.lessons import catalogue, terminal
 from convtwin.lessons.blocks import Block

@@ -6,7 +6,7 @@ import torch
 from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
-from convtwin.inputs.images import pixels
+from convtwin.files.images import pixels
 from convtwin.layouts import convert
 
 # Each sample's square that holds its subject, and the Flickr account that scikit-learn cites.

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from convtwin.cli.specs.code import describe
+from convtwin.cli.specs.syntax import Zoo
 from convtwin.layouts.errors import ConvtwinError
-from convtwin.specs.code import describe
-from convtwin.specs.syntax import Zoo
 
 Size = tuple[int, ...]  # of one input, without its channels
 _IMAGENET_SIZE = 224

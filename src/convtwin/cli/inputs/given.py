@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from convtwin.array_files import read_header, reading
-from convtwin.inputs.images import open_image
-from convtwin.inputs.shapes import parse_shape
+from convtwin.cli.inputs.shapes import parse_shape
+from convtwin.files.arrays import map_numbers
+from convtwin.files.images import open_image
 from convtwin.layouts.errors import ExampleError
 
 _DTYPES = ("float32", "int64", "int32", "uint8", "bool")
@@ -37,15 +37,4 @@ def read_input(text: str) -> Given:
         )
     if path.suffix.lower() == ".npz":
         raise ExampleError(f"{text} is an archive of arrays. Save the input alone, with np.save.")
-    return Given(text, _read_array(path) if path.suffix.lower() == ".npy" else open_image(path))
-
-
-def _read_array(path: Path) -> np.ndarray:
-    """Mapped, since it may be a whole data set of which a few samples will be used."""
-    with reading(path), path.open("rb") as file:
-        shape, _, dtype = read_header(file, path.stat().st_size)
-        if dtype.hasobject:
-            raise ValueError("it holds pickled Python objects, which could run code")
-        if dtype.kind not in "biuf" or not shape or 0 in shape:
-            raise ValueError(f"an input needs real numbers, and it holds {dtype} of shape {shape}")
-        return np.load(path, mmap_mode="r")
+    return Given(text, map_numbers(path) if path.suffix.lower() == ".npy" else open_image(path))

@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image
 
 from convtwin.capture.frameworks import is_keras, source_of
-from convtwin.inputs import images
-from convtwin.inputs.given import Given
-from convtwin.inputs.shapes import spell
+from convtwin.cli.inputs.given import Given
+from convtwin.cli.inputs.shapes import spell
+from convtwin.cli.specs.code import users_line
+from convtwin.cli.specs.freshness import has_weights_yet
+from convtwin.files import images
 from convtwin.layouts.errors import ExampleError
-from convtwin.specs.code import users_line
-from convtwin.specs.freshness import has_weights_yet
 
 SAMPLES = 8
 LONGEST_SIDE = 1024

@@ -16,8 +16,8 @@ from types import ModuleType
 from typing import Any
 
 from convtwin.capture.frameworks import is_keras, is_torch
+from convtwin.cli.specs.syntax import Code
 from convtwin.layouts.errors import ConvtwinError
-from convtwin.specs.syntax import Code
 
 _LIBRARIES = ("<", *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _users_modules: set[str] = set()

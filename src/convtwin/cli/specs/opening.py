@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from convtwin.capture.frameworks import is_keras
+from convtwin.cli.specs import code, zoos
+from convtwin.cli.specs.freshness import is_untrained
+from convtwin.cli.specs.syntax import Code, File, Spec, Zoo
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.loading import has_weights, load
-from convtwin.specs import code, zoos
-from convtwin.specs.freshness import is_untrained
-from convtwin.specs.syntax import Code, File, Spec, Zoo
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Change the layout of arrays in .npy and .npz files. Nothing is ever unpickled."""
+"""Read arrays in .npy and .npz files, and change their layout. Nothing is ever unpickled."""
 
 import math
 import operator
@@ -15,13 +15,14 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from convtwin.files import writing
+from convtwin.files.outputs import writing
 from convtwin.layouts.arrays import axis_order, convert
 from convtwin.layouts.errors import ConvtwinError, LayoutError
 from convtwin.layouts.tiling import Tile, tile_size, tiles, transposed_copy
 
 BLOCK_BYTES = 2**24
 Shape = tuple[int, ...]
+Header = tuple[Shape, bool, np.dtype[Any]]  # the flag is for Fortran's order
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,18 @@ class Change:
     after: Shape | None
 
 
+def map_numbers(path: Path) -> np.ndarray:
+    """Mapped, since it may be a whole data set of which a few samples will be used."""
+    with _reading(path), path.open("rb") as file:
+        shape, _, dtype = _plain_header(file)
+        if dtype.kind not in "biuf" or not shape or 0 in shape:
+            raise ValueError(f"an input needs real numbers, and it holds {dtype} of shape {shape}")
+        return np.load(path, mmap_mode="r")
+
+
 def convert_file(path: Path, output: Path, source: str, target: str) -> list[Change]:
     """A .npy file is streamed in blocks; a .npz file is held one array at a time."""
-    with reading(path), path.open("rb") as file:
+    with _reading(path), path.open("rb") as file:
         suffix = ".npz" if file.read(2) == b"PK" else ".npy"
         file.seek(0)
         if output.suffix.lower() != suffix:
@@ -48,7 +58,7 @@ def convert_file(path: Path, output: Path, source: str, target: str) -> list[Cha
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
     """Put the file's name to whatever is wrong with it."""
     try:
         yield
@@ -62,8 +72,8 @@ def reading(path: Path) -> Iterator[None]:
         raise ConvtwinError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
 
 
-def read_header(file: IO[bytes], size: int) -> tuple[Shape, bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the dtype, of a .npy file of `size` bytes."""
+def _header(file: IO[bytes], size: int) -> Header:
+    """Of a .npy file of `size` bytes."""
     try:
         old = npy.read_magic(file) == (1, 0)
         header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
@@ -74,6 +84,13 @@ def read_header(file: IO[bytes], size: int) -> tuple[Shape, bool, np.dtype[Any]]
     if size < needed and not dtype.hasobject:
         raise ValueError(f"it is cut short: it has {size:,} of {needed:,} bytes")
     return header
+
+
+def _plain_header(file: IO[bytes]) -> Header:
+    shape, fortran, dtype = _header(file, Path(file.name).stat().st_size)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled Python objects, which could run code")
+    return shape, fortran, dtype
 
 
 def _convert_archive(
@@ -87,7 +104,7 @@ def _convert_archive(
                 if not member.filename.endswith(".npy"):
                     shutil.copyfileobj(data, copy)
                     continue
-                shape, _, dtype = read_header(data, member.file_size)
+                shape, _, dtype = _header(data, member.file_size)
                 data.seek(0)
                 name, after = member.filename.removesuffix(".npy"), None
                 if len(shape) == len(source) and not dtype.hasobject:
@@ -104,9 +121,7 @@ def _convert_archive(
 
 
 def _stream(file: IO[bytes], result: IO[bytes], source: str, target: str) -> Change:
-    shape, fortran, dtype = read_header(file, Path(file.name).stat().st_size)
-    if dtype.hasobject:
-        raise ValueError("it holds pickled Python objects, which could run code")
+    shape, fortran, dtype = _plain_header(file)
     order = axis_order(shape, source, target)
     after = tuple(shape[axis] for axis in order)
     header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": after}
