@@ -62,12 +62,16 @@ class Surroundings:
             elif node in self._layers:
                 return offset, *positions
             elif sum(operand.live for operand in node.inputs) > 1:
-                if getattr(op, "function", "") in _COMMUTATIVE:
+                if commutes(op):
                     return offset, *positions
                 positions.append(position)
             value = node.output
         outputs = [port.value for port in self._graph.outputs]
         return offset, *positions, "output", value in outputs and outputs.index(value)
+
+
+def commutes(op: ops.Op) -> bool:
+    return isinstance(op, ops.Elementwise) and op.function in _COMMUTATIVE
 
 
 def essence(node: Node) -> Hashable:

@@ -155,3 +155,14 @@ def test_a_zero_example_hides_nothing():
     module = randomised(nn.Conv2d(3, 4, 3, bias=False), X)
     model = functional(SHAPE, layers.Conv2D(4, 3, use_bias=False))
     assert causes(convtwin.compare(module, model, np.zeros_like(X))) == ["weights-differ"]
+
+
+def test_layers_with_the_same_options_and_weights_have_no_error_of_their_own():
+    def forward(m, x):
+        return m.dense((m.conv(x) + x).relu().flatten(1))
+
+    module = Net(forward, conv=nn.Conv2d(3, 3, 1), dense=nn.Linear(432, 2500))
+    model = convtwin.to_keras(module, X, verify=False)
+    assert {row.same_input_error for row in convtwin.compare(module, model, X).layers} == {0}
+    module.dense.weight.data[-1, -1] += 1
+    assert causes(convtwin.compare(module, model, X)) == ["weights-differ"]

@@ -152,3 +152,16 @@ def test_several_inputs_and_named_outputs():
 def test_an_example_in_the_wrong_layout_is_explained():
     with pytest.raises(convtwin.ExampleError, match=r"\(4, 8, 9, 3\)"):
         convtwin.transfer(classifier(), keras_classifier(), last(X))
+
+
+@pytest.mark.parametrize("folder", [".", "missing"])
+def test_a_large_target_is_restored_from_a_file_or_else_from_memory(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("convtwin.transferring.rollback._BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / folder))
+    target = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Tanh(), *classifier()[3:])
+    target[4].reset_parameters()
+    before = weights_of(target.to(memory_format=torch.channels_last))
+    with pytest.raises(convtwin.MismatchError, match="activation"):
+        convtwin.transfer(classifier(), target, X)
+    assert same_bits(before, weights_of(target))
+    assert not list(tmp_path.iterdir())

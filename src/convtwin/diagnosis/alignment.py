@@ -14,6 +14,7 @@ from convtwin.diagnosis.sides import NotComputable, fitted
 from convtwin.diagnosis.steps import Step, aspect_of, same_setting
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Value
+from convtwin.layouts.pairing.likeness import commutes
 
 WHOLE_STEP, ORDER = "step", "order"
 _MAX_DEPTH = 60
@@ -72,7 +73,7 @@ class Aligner:
                 ]
                 if found := [child for child in children if child] if all(children) else None:
                     aspects = _differences(x, y)
-                    if order != tuple(sorted(order)) and not _commutes(x):
+                    if order != tuple(sorted(order)) and not commutes(x.op):
                         aspects.append(ORDER)
                     cost = len(aspects) / 2 if x.family == y.family else 1.5
                     yield Link(a, b, x, y, found, aspects, cost + sum(c.cost for c in found))
@@ -82,10 +83,6 @@ class Aligner:
         for operand in y.inputs if y else ():
             if child := self.align(a, operand, depth):
                 yield Link(a, b, None, y, [child], [WHOLE_STEP], 1 + child.cost)
-
-
-def _commutes(step: Step) -> bool:
-    return getattr(step.op, "function", "") in ("add", "multiply", "maximum", "minimum")
 
 
 def _orders(x: Step, y: Step) -> Iterator[tuple[int, ...]]:

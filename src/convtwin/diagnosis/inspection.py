@@ -55,7 +55,8 @@ def note_limits(ledger: Ledger, verdict: Verdict) -> None:
 def first_non_finite(side: Side) -> Iterator[tuple[Node, str]]:
     """Where NaN or infinity starts. An infinity that is padding or a mask is used up, and fine."""
     ends_finite = all(np.isfinite(array).all() for array in side.trace.outputs)
-    if ends_finite and not any(np.isnan(x).any() for x in side.trace.tensors.values()):
+    peaks = (x.max() for x in side.trace.tensors.values() if x.size)  # NaN if any cell is
+    if ends_finite and not any(map(np.isnan, peaks)):
         return
     tainted: set[Value] = set()
     for node in (node for node in side.graph.nodes if node.output.live):

@@ -12,6 +12,7 @@ import numpy as np
 
 from convtwin.capture import rounding
 from convtwin.diagnosis.alignment import Aligner, Edit, Link, Trial, edits_of
+from convtwin.diagnosis.identity import are_identical
 from convtwin.diagnosis.sides import NotComputable, Side, fitted
 from convtwin.diagnosis.steps import POINTWISE, Step, step_behind
 from convtwin.diagnosis.twins import Twins
@@ -149,6 +150,8 @@ class Segments:
             return [] if end in known else side.behind(end, lambda x: x in known or not x.live)
 
         nodes = stretch(self.a, a, self._known_a), stretch(self.b, b, self.partner)
+        if are_identical((self.a, self.b), nodes, (a, b), self.partner):
+            return Verdict(True, 0.0, nodes=nodes)
         given = self._given(None)
         try:
             real, second = self.a.tensor(a), self._second(b, given)

@@ -113,7 +113,11 @@ def fitted(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def both_sides(
-    a: Any, b: Any, example: Any, prepare_b: Callable[[Any], None] = lambda example: None
+    a: Any,
+    b: Any,
+    example: Any,
+    prepare_b: Callable[[Any], None] = lambda example: None,
+    keep_b: bool = True,
 ) -> tuple[Side, Side]:
     """`example` is in the layout of `a`. Without one, a Keras model's stated shape serves."""
     if example is None and is_keras(b) and not is_keras(a):
@@ -127,7 +131,7 @@ def both_sides(
     for given in _examples_to_try(first, b):
         try:
             prepare_b(given)
-            second = _second_side(first, source_of(b, given))
+            second = _second_side(first, source_of(b, given), keep_b)
         except ExampleError as error:
             failure = failure or error
             continue
@@ -213,14 +217,14 @@ def _examples_to_try(first: Side, b: Any) -> Iterator[Any]:
         yield from itertools.islice(itertools.permutations(inputs), 1, None)
 
 
-def _second_side(first: Side, source: Source) -> Side:
+def _second_side(first: Side, source: Source, keep: bool) -> Side:
     """Sizes alone may not tell the layout, so its graph has the last word."""
-    side = Side(source, source.trace(source.example, True))
+    side = Side(source, source.trace(source.example, keep))
     if len(side.graph.inputs) != len(first.graph.inputs):
         raise ExampleError(f"It has {len(side.graph.inputs)} inputs.")
     wanted = translated(first, side, first.trace.inputs)
     if not all(map(np.array_equal, wanted, source.example)):
-        side = Side(source, source.trace(wanted, True))
+        side = Side(source, source.trace(wanted, keep))
     return side
 
 

@@ -3,7 +3,6 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +17,7 @@ from convtwin.layouts.graph.core import Site, Weight
 from convtwin.layouts.pairing.anchors import NORMS, Anchor, variables
 from convtwin.reports.model import Cause, Finding, Report
 from convtwin.transferring.plan import Plan
+from convtwin.transferring.rollback import undone_on_error
 
 
 class AmbiguousPairingError(ConvtwinError):
@@ -49,17 +49,13 @@ def transfer(
     to names of target layers. With `partial`, layers without a partner are left, and listed.
     """
     with ONE_AT_A_TIME:
-        sides = both_sides(source, target, example, lambda given: _build(target, given))
+        sides = both_sides(source, target, example, lambda given: _build(target, given), False)
         twins = paired(*sides, pairs, trust_values=False)
         check_pairing(twins)
         plan = Plan(twins)
-        with _rolled_back_on_error() as saved:
+        with undone_on_error() as write:
             for weight, array in _planned(plan):
-                for variable in variables(weight):
-                    if variable not in saved:
-                        saved[variable] = np.array(variable.read())
-                assert weight.write
-                weight.write(np.asarray(array, weight.dtype))
+                write(weight, array)
             names = {x.name: y.name for x, y in twins.pairing.pairs}
             twins.b.trace.tensors.clear()  # of the old weights, and as large as the next trace
             after = paired(twins.a, twins.b.again(), names if pairs else None, trust_values=True)
@@ -104,20 +100,8 @@ def check_pairing(twins: Twins) -> None:
             {x.name: y.name for x, y in pairing.pairs if x.key in tied and x.before in places}
         )
     if not pairing.pairs and (pairing.only_a or pairing.only_b):
-        report = Comparison(twins).report()
+        report = Comparison(paired(twins.a, twins.b.again(), None, trust_values=False)).report()
         raise MismatchError(f"No weighted layer has a partner of its shape. {report}", report)
-
-
-@contextmanager
-def _rolled_back_on_error() -> Iterator[dict[Weight, np.ndarray]]:
-    saved: dict[Weight, np.ndarray] = {}
-    try:
-        yield saved
-    except BaseException:
-        for variable, array in saved.items():
-            assert variable.write
-            variable.write(array)
-        raise
 
 
 def _idle(side: Side) -> list[str]:
