@@ -68,6 +68,20 @@ cli.main()
     assert os.listdir() == ["in.npy"]
 
 
+def test_an_interrupt_during_the_first_imports():
+    code = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(
+    lambda event, args: event == "import" and args[0] == "typer" and signal.raise_signal(2)
+)
+from convtwin.cli import main
+main()
+"""
+    result = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True)
+    assert (result.returncode, result.stdout, result.stderr) == (130, b"", b"")
+
+
 def test_a_closed_pipe(array, here):
     reader, writer = os.pipe()
     os.close(reader)

@@ -8,10 +8,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from convtwin import cli
+from convtwin.cli.commands import app
 from convtwin.layouts.errors import ConvtwinError
 
-MODULE = [sys.executable, "-m", "convtwin"]
 SCRIPT = [Path(sysconfig.get_path("scripts")) / "convtwin"]
 
 
@@ -19,9 +18,8 @@ def run(*command):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("program", [MODULE, SCRIPT])
-def test_version(program):
-    result = run(*program, "--version")
+def test_version():
+    result = run(*SCRIPT, "--version")
     assert (result.returncode, result.stdout) == (0, f"convtwin {version('convtwin')}\n")
 
 
@@ -35,28 +33,43 @@ def test_help_loads_nothing_slow(command):
     assert loaded.isdisjoint({"torch", "keras", "tensorflow", "numpy", "scipy", "sklearn"})
 
 
-@pytest.mark.parametrize("name", typer.main.get_command(cli.app).commands)
+def test_keras_alone_goes_without_its_extras(tmp_path, monkeypatch):
+    (tmp_path / "sklearn.py").touch()
+    (tmp_path / "keras.py").write_text(
+        "try:\n    import sklearn\nexcept ImportError:\n    sklearn = None\n__version__ = '3'\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    code = """
+from convtwin.cli.process import as_a_command
+with as_a_command():
+    import keras, sklearn
+    print(keras.sklearn, sklearn.__name__)
+"""
+    assert run(sys.executable, "-c", code).stdout == "None sklearn\n"
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
 def test_each_help_has_an_example(name):
-    assert f"Example: convtwin {name}" in CliRunner().invoke(cli.app, [name, "--help"]).stdout
+    assert f"Example: convtwin {name}" in CliRunner().invoke(app, [name, "--help"]).stdout
 
 
 @pytest.mark.parametrize(("arguments", "culprit"), [("oops", "oops"), ("demo --seed -1", "seed")])
 def test_bad_usage_exits_2(arguments, culprit):
-    result = run(*MODULE, *arguments.split())
-    assert (result.returncode, result.stdout) == (2, "")
+    result = CliRunner().invoke(app, arguments.split())
+    assert (result.exit_code, result.stdout) == (2, "")
     assert culprit in result.stderr
 
 
 @pytest.fixture
 def run_failing_command(monkeypatch):
     def run_failing_command(error):
-        monkeypatch.setattr(cli.app, "registered_commands", [])
+        monkeypatch.setattr(app, "registered_commands", [])
 
-        @cli.app.command()
+        @app.command()
         def fail():
             raise error
 
-        result = CliRunner().invoke(cli.app, ["fail"])
+        result = CliRunner().invoke(app, ["fail"])
         assert result.stdout == ""
         return result.exit_code, result.stderr
 

@@ -4,7 +4,7 @@ import shlex
 
 from typer.testing import CliRunner
 
-from convtwin.cli import app
+from convtwin.cli.commands import app
 
 NET = """\
 import torch

@@ -11,7 +11,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import convtwin
-from convtwin.cli import app
+from convtwin.cli.commands import app
 from convtwin.models import keras_training, torch_training
 from convtwin.models.datasets import CIFAR10
 from convtwin.models.sources import load

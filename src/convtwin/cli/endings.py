@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import signal
 import sys
 import traceback
 from typing import Any
@@ -13,10 +12,7 @@ from typer.core import TyperGroup
 from convtwin.cli.screen import in_flags, say
 
 DIFFERENT, BAD_INPUT, OUR_FAULT = 1, 2, 3
-_SIGNALLED = 128  # plus the signal's number, as a shell reports it
 _CLOSED_PIPE = 141
-_STDERR = 2
-_SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 class Commands(TyperGroup):
@@ -56,21 +52,3 @@ def _report(error: Exception) -> int:
 def _drop_stdout() -> None:
     """Or Python would complain at exit of what it could not flush."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def end_cleanly_on_signals() -> None:
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _stop)
-
-
-def _stop(number: int, frame: object) -> None:
-    """Without an exception: the frameworks swallow one, or abort on it while they are imported."""
-    try:
-        if files := sys.modules.get("convtwin.files"):
-            files.discard_drafts()
-        if os.isatty(_STDERR):
-            os.write(_STDERR, _SHOW_CURSOR)
-    finally:
-        os._exit(_SIGNALLED + number)
