@@ -1,4 +1,4 @@
-import sys
+import cProfile
 from dataclasses import dataclass
 
 import pytest
@@ -36,12 +36,9 @@ def course():
     """Every lesson, run once, and the code of every function that was called meanwhile."""
     for lesson in LESSONS:
         lesson.load()  # imported first: tracing would slow that down
-    called, tracer = set(), sys.gettrace()
-    sys.settrace(lambda frame, *_: called.add(frame.f_code))
-    try:
-        return {lesson.name: Taught(list(lesson.run())) for lesson in LESSONS}, called
-    finally:
-        sys.settrace(tracer)
+    with cProfile.Profile(builtins=False, subcalls=False) as profile:
+        taught = {lesson.name: Taught(list(lesson.run())) for lesson in LESSONS}
+    return taught, {entry.code for entry in profile.getstats()}
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from convtwin.cli import app
+from convtwin.cli.commands import app
 from convtwin.lessons import catalogue
 from convtwin.lessons.catalogue import LESSONS
 
@@ -16,7 +16,7 @@ def learn(*arguments):
 
 def test_listing_loads_no_framework():
     script = (
-        "import sys; from convtwin.cli import app; app(['learn'], standalone_mode=False);"
+        "import sys; from convtwin.cli.commands import app; app(['learn'], standalone_mode=False);"
         "assert not {'torch', 'keras', 'tensorflow'} & set(sys.modules)"
     )
     listed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout

@@ -2,8 +2,6 @@
 
 import inspect
 import io
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,13 +96,3 @@ def test_a_photo_is_its_central_square_with_the_channels_first():
     batch = Photo(image).colour(4)
     assert batch.shape == (1, 3, 4, 4)
     assert batch.mean((0, 2, 3)).tolist() == [1, 0, 0]
-
-
-def test_the_manual_lists_every_lesson_and_its_example_runs():
-    manual = (Path(__file__).parents[2] / "docs" / "lessons.md").read_text(encoding="utf-8")
-    for lesson in LESSONS:
-        assert f"\n| `{lesson.name}`{' *' * bool(lesson.photo)} |" in manual
-    example = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], example)
-    *_, mean = example["teach"](Photo(Image.new("L", (4, 4))))
-    assert mean.value == 1

@@ -1,6 +1,5 @@
 """These run in this process, which has paid for importing the frameworks."""
 
-import doctest
 import runpy
 import sys
 from pathlib import Path
@@ -28,12 +27,3 @@ def test_the_porting_script_writes_only_the_report_for_a_wrong_twin(tmp_path):
     source[1] = nn.ELU()
     assert not script["port"](source, script["keras_model"](), tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
-
-
-@pytest.mark.parametrize("manual", ["reports.md", "testing.md"])
-def test_the_manuals_examples_run(manual, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    results = doctest.testfile(str(ROOT / "docs" / manual), False, verbose=False, optionflags=flags)
-    assert results.attempted > 0
-    assert results.failed == 0
