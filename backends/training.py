@@ -19,7 +19,7 @@ class OptimizerError(ConvtwinError):
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     """A forward and a backward pass in training mode, without dropout."""
 
     outputs: list[np.ndarray]

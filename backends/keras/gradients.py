@@ -10,7 +10,7 @@ import numpy as np
 
 from convtwin.backends.keras import private
 from convtwin.backends.keras.read import KerasSource
-from convtwin.backends.training import STOCHASTIC_DEPTH, Step
+from convtwin.backends.training import STOCHASTIC_DEPTH, TrainingStep
 from convtwin.layouts.errors import ConvtwinError
 from convtwin.layouts.graph import trees
 
@@ -38,7 +38,7 @@ def _without_dropout(model: Any) -> Iterator[None]:
 
 def training_step(
     source: KerasSource, inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
-) -> Step:
+) -> TrainingStep:
     if keras.backend.backend() != "tensorflow":
         raise ConvtwinError("Gradients are compared on Keras's TensorFlow backend only.")
     import tensorflow as tf
@@ -57,7 +57,7 @@ def training_step(
     )
     gradients = {id(x): tf.convert_to_tensor(g).numpy() for x, g in zip(wanted, found, strict=True)}
     updated = {id(x): scope.get_current_value(x) for x in model.non_trainable_weights}
-    return Step(
+    return TrainingStep(
         [y.numpy() for y in outputs],
         [gradients.pop(id(x), None) for x in leaves],
         gradients,

@@ -13,7 +13,7 @@ from convtwin.backends.torch.arrays import to_numpy, to_tensor
 from convtwin.backends.torch.read import TorchSource
 from convtwin.backends.torch.read.tracer import tensors_in
 from convtwin.backends.torch.read.untouched import at_inference
-from convtwin.backends.training import STOCHASTIC_DEPTH, Step
+from convtwin.backends.training import STOCHASTIC_DEPTH, TrainingStep
 
 
 class _WithoutDropout(TorchFunctionMode):
@@ -29,7 +29,7 @@ class _WithoutDropout(TorchFunctionMode):
 
 def training_step(
     source: TorchSource, inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
-) -> Step:
+) -> TrainingStep:
     root = source.module
     flags = {module: module.training for module in root.modules()}
     with at_inference(root):
@@ -55,7 +55,7 @@ def training_step(
         if loss.requires_grad:
             found = list(torch.autograd.grad(loss, wanted, materialize_grads=True))
         gradients = {id(x): to_numpy(g.to_dense()) for x, g in zip(wanted, found, strict=True)}
-        return Step(
+        return TrainingStep(
             [to_numpy(y) for y in outputs],
             [gradients.pop(id(x), None) for x in leaves],
             gradients,

@@ -25,6 +25,26 @@ class Anchor:
     inputs: frozenset[int] = frozenset()  # the model inputs that reach it with no layer between
 
 
+def slots(node: Node) -> dict[str, Value | None]:
+    """A layer's weights by their role. None is one that the layer could have and lacks."""
+    op, rest = node.op, list(node.inputs[1:])
+    if isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear):
+        return {"matrix": rest[0], "bias": rest[1] if rest[1:] else None}
+    if isinstance(op, NORMS):
+        present = {"gamma": op.scale, "bias": op.shift}
+        if isinstance(op, ops.BatchNorm):
+            present |= {"mean": op.tracked, "variance": op.tracked}
+        return {name: rest.pop(0) if has else None for name, has in present.items()}
+    if isinstance(op, ops.Recurrent):
+        names = [
+            (f"{name}{side}", name != "bias" or op.bias)
+            for side in range(op.directions)
+            for name in ("input", "state", "bias")
+        ]
+        return {name: rest.pop(0) if has else None for name, has in names}
+    return {f"operand{i}": x for i, x in enumerate(x for x in node.inputs if not x.live)}
+
+
 def stored_behind(graph: Graph, value: Value) -> list[Weight]:
     """The parameters and buffers that a value which ignores the inputs is computed from."""
     if isinstance(value, Weight):

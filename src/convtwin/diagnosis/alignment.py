@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convtwin.diagnosis.sides import NotComputable, fitted
 from convtwin.diagnosis.steps import Step, aspect_of, same_setting
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Value
 from convtwin.layouts.pairing.likeness import commutes
+from convtwin.twins.recompute import NotComputable, fitted
 
 WHOLE_STEP, ORDER = "step", "order"
 _MAX_DEPTH = 60

@@ -1,7 +1,7 @@
 """The name of the fault that an edit undoes."""
 
-from convtwin.diagnosis import misplaced
 from convtwin.diagnosis.alignment import ORDER, WHOLE_STEP, Link
+from convtwin.diagnosis.misplaced_weights import explain_matrix, explain_vectors, is_first_layer
 from convtwin.diagnosis.steps import ARRANGEMENT, POINTWISE, Step, aspect_of
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.indexing import WHOLE
@@ -30,11 +30,7 @@ def cause_of(link: Link, aspect: str) -> Cause:
         if kind is not ops.Concat:
             return Cause.STRUCTURE
         picked = all(child.step_a and child.step_a.family is ops.Slice for child in link.children)
-        return (
-            Cause.CHANNEL_ORDER
-            if picked and misplaced.is_first_layer(steps[0])
-            else Cause.CONCAT_ORDER
-        )
+        return Cause.CHANNEL_ORDER if picked and is_first_layer(steps[0]) else Cause.CONCAT_ORDER
     only_reshapes = all(isinstance(n.op, ops.Reshape) for step in steps for n in step.nodes)
     if x and y and only_reshapes and x.output.shape != y.output.shape:
         return Cause.STRUCTURE  # other sizes, as with another number of heads
@@ -49,10 +45,10 @@ def cause_of(link: Link, aspect: str) -> Cause:
     if aspect == "fill":
         return Cause.POOL_PAD_VALUE if kind is ops.Pool else Cause.PADDING
     if aspect == "matrix":
-        return misplaced.explain_matrix(x, y)
+        return explain_matrix(x, y)
     if aspect in ("bias", "weights") or aspect.startswith("operand"):
         names = [name for name in x.settings if aspect_of(name) == aspect]
-        return misplaced.explain_vectors(x, y, names)
+        return explain_vectors(x, y, names)
     return _BY_ASPECT.get(aspect, Cause.STRUCTURE)
 
 
@@ -77,7 +73,7 @@ def _of_step(step: Step) -> Cause:
         case ops.PixelShuffle():
             return Cause.SHUFFLE_ORDER
         case ops.Take(axis=1) | ops.Slice(bounds=(_, (None, None, -1), *_)):
-            first = misplaced.is_first_layer(step)
+            first = is_first_layer(step)
             return Cause.CHANNEL_ORDER if first else Cause.SHUFFLE_ORDER
         case ops.Slice(bounds=bounds) if bounds[:2] == (WHOLE, WHOLE):
             steps = {bound[2] for bound in bounds}
@@ -94,6 +90,6 @@ def _of_step(step: Step) -> Cause:
 def _of_pointwise(step: Step) -> Cause:
     functions = {node.op.function for node in step.nodes if isinstance(node.op, ops.Elementwise)}
     if functions <= _AFFINE:
-        return Cause.INPUT_SCALE if misplaced.is_first_layer(step) else Cause.STRUCTURE
+        return Cause.INPUT_SCALE if is_first_layer(step) else Cause.STRUCTURE
     is_last = step.output in step.side.graph.results
     return Cause.EXTRA_SOFTMAX if functions == {"sigmoid"} and is_last else Cause.ACTIVATION

@@ -5,16 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from convtwin.capture import rounding
-from convtwin.diagnosis import advice, inspection, wording
+from convtwin.diagnosis import symptoms
+from convtwin.diagnosis.blame import Blame
+from convtwin.diagnosis.explaining import explain
 from convtwin.diagnosis.ledger import Ledger
-from convtwin.diagnosis.segments import Segments, Verdict, difference
-from convtwin.diagnosis.sides import NotComputable
-from convtwin.diagnosis.training import TrainingComparison
-from convtwin.diagnosis.twins import Twins
+from convtwin.diagnosis.limits import note_limits
+from convtwin.diagnosis.stretches import Stretches, Verdict, difference
+from convtwin.diagnosis.training.one_step import TrainingComparison
+from convtwin.diagnosis.wording.names import kind_of, name_of, node_near
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
 from convtwin.layouts.pairing.anchors import NORMS, is_pointwise
 from convtwin.reports.model import Cause, Layer, Report
+from convtwin.twins.pairs import Twins
+from convtwin.twins.recompute import NotComputable
 
 _BEYOND_ROUNDING = 0.1
 
@@ -23,14 +27,15 @@ class Comparison:
     def __init__(self, twins: Twins, partial: bool = False) -> None:
         """With `partial`, layers that have no partner, and the outputs after them, may differ."""
         self.twins, self.a, self.b, self.partial = twins, twins.a, twins.b, partial
-        self.segments = Segments(twins)
-        self.ledger = Ledger(twins, self.segments)
+        self.stretches = Stretches(twins)
+        self.ledger = Ledger(twins)
+        self.blame = Blame(twins, self.ledger, self.stretches.partner)
         self.rows: dict[tuple[Value, Value], Layer] = {}
 
     @np.errstate(all="ignore")  # NaN and infinity are findings
     def report(self, training: bool = False) -> Report:
         ledger, pairing = self.ledger, self.twins.pairing
-        inspection.inspect_each_side(ledger)
+        symptoms.inspect_each_side(ledger)
         for x, y in pairing.pairs:
             self._compare_layers(x.node, y.node, (x.name, y.name))
         error = self._compare_outputs()
@@ -39,7 +44,11 @@ class Comparison:
         for anchor in () if self.partial else (*pairing.only_a, *pairing.only_b):
             if anchor.node not in ledger.blamed:
                 ledger.note(f"{anchor.name} has no partner in the other model.")
-        steps = TrainingComparison(self.twins, ledger).rows() if training else []
+        steps = (
+            TrainingComparison(self.twins, ledger, self.stretches.tolerance).rows()
+            if training
+            else []
+        )
         producers = self.a.graph.producer, self.b.graph.producer
         return Report(
             (self.a.graph.name, self.b.graph.name),
@@ -59,14 +68,14 @@ class Comparison:
         # that the layer takes back, such as swapped channels under a swapped kernel.
         feeding = [[value for value in node.inputs if value.live] for node in (x, y)]
         for a, b in zip(*feeding, strict=False):
-            if not self.segments.are_joined(a, b) and a.shape == b.shape:
+            if not self.stretches.are_joined(a, b) and a.shape == b.shape:
                 verdict = self._check(a, b)
                 if verdict.agrees is not False or verdict.unknown or self._would_hide(x, verdict):
                     self._conclude(a, b, verdict)
         verdict = self._check(x.output, y.output, names)
         if verdict.agrees is not False or not self._may_be_taken_back(x, y):
             self._conclude(x.output, y.output, verdict)
-            self.segments.close(x, y)
+            self.stretches.close(x, y)
 
     def _would_hide(self, layer: Node, verdict: Verdict) -> bool:
         """A layer that starts at zero, as a head or a branch's last norm may, takes back all."""
@@ -82,7 +91,7 @@ class Comparison:
         if not isinstance(layer.op, NORMS) or first.shape != second.shape:
             return True
         # What is the same in every sample is a bias, which the norm may rightly have absorbed.
-        return difference(second - second[:1], first - first[:1]) > self.segments.tolerance
+        return difference(second - second[:1], first - first[:1]) > self.stretches.tolerance
 
     def _may_be_taken_back(self, x: Node, y: Node) -> bool:
         """A norm or a 1x1 layer can absorb a bias, and a pixel shuffle an order of channels."""
@@ -107,12 +116,12 @@ class Comparison:
             if first and second:
                 a, b = first.value, second.value
                 if self._is_misplaced(a, b):
-                    self.ledger.add_misplaced_output(a, b)
-                elif not self.segments.are_joined(a, b):
+                    self.blame.misplaced_output(a, b)
+                elif not self.stretches.are_joined(a, b):
                     verdict = self._check(a, b)
                     if not self._is_excused(verdict):
                         self._conclude(a, b, verdict)
-                errors.append(self.segments.accumulated(a, b))
+                errors.append(self.stretches.accumulated(a, b))
             elif not self.partial and (port := first or second):
                 detail = f"Only {self.ledger.labels[first is None]} has the output {port.name!r}."
                 fix = "Fix: return the same tensors from both models"
@@ -124,46 +133,44 @@ class Comparison:
 
     def _is_misplaced(self, a: Value, b: Value) -> bool:
         """The second model's output is another of the first's."""
-        partner = self.segments.partner.get(b)
+        partner = self.stretches.partner.get(b)
         return (
             partner in self.a.graph.results
-            and not self.segments.are_joined(a, b)
-            and (self.segments.check(a, b).agrees is False)
+            and not self.stretches.are_joined(a, b)
+            and (self.stretches.check(a, b).agrees is False)
         )
 
     def _check(self, a: Value, b: Value, names: tuple[str, str] | None = None) -> Verdict:
-        verdict = self.segments.check(a, b)
+        verdict = self.stretches.check(a, b)
         if node := self.a.graph.producer.get(a) or self.b.graph.producer.get(b):
-            near = advice.node_near(self.a, a), advice.node_near(self.b, b)
-            names = names or (advice.name_of(self.a, near[0]), advice.name_of(self.b, near[1]))
-            errors = self.segments.accumulated(a, b), verdict.error
-            self.rows.setdefault(
-                (a, b), Layer(*names, wording.kind_of(node.op), a.shape[1:], *errors)
-            )
+            near = node_near(self.a, a), node_near(self.b, b)
+            names = names or (name_of(self.a, near[0]), name_of(self.b, near[1]))
+            errors = self.stretches.accumulated(a, b), verdict.error
+            self.rows.setdefault((a, b), Layer(*names, kind_of(node.op), a.shape[1:], *errors))
         return verdict
 
     def _conclude(self, a: Value, b: Value, verdict: Verdict) -> None:
-        inspection.note_limits(self.ledger, verdict)
+        note_limits(self.ledger, verdict)
         # After a change of size the second model's steps may not run on the first one's tensors.
         if verdict.agrees is False or (verdict.agrees is None and not verdict.unknown):
-            if explanation := self.segments.explain(a, b, verdict):
-                self.ledger.add_explained(explanation, verdict, self.partial)
+            if explanation := explain(self.stretches, a, b, verdict):
+                self.blame.explained(explanation, verdict, self.partial)
                 for link in () if verdict.peak else explanation.root.walk():
                     if link.steps and (row := self.rows.get((link.a, link.b))):
                         own = explanation.own_error(link, self.a.tensor(link.a))
                         self.rows[link.a, link.b] = replace(row, same_input_error=own)
             elif verdict.agrees is False and not self._is_excused(verdict):
-                self.ledger.add_unexplained(a, b, verdict)
-        self.segments.join(a, b)
+                self.blame.unexplained(a, b, verdict)
+        self.stretches.join(a, b)
 
     def _account_for(self, error: float | None) -> None:
         """Each layer agrees. If the outputs do not, it is rounding or something that we misread."""
-        tolerance, ledger = self.segments.tolerance, self.ledger
+        tolerance, ledger = self.stretches.tolerance, self.ledger
         is_close = error is not None and error <= rounding.WHOLE_MODEL * tolerance
-        if is_close or inspection.forced_dropout(self.a):
+        if is_close or symptoms.forced_dropout(self.a):
             return
         for side in (self.a, self.b):
-            if node := inspection.first_misread(side, tolerance):
+            if node := symptoms.first_misread(side, tolerance):
                 detail = "this step does something that its operations do not show."
                 fix = "restate it with convtwin.register"
                 return ledger.add_one_sided(side, node, Cause.STRUCTURE, "unknown", detail, fix)

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from convtwin.diagnosis.sides import NotComputable, Side
 from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.core import Node, Value
 from convtwin.layouts.pairing.likeness import commutes
 from convtwin.layouts.tiling import contiguous
+from convtwin.twins.recompute import NotComputable
+from convtwin.twins.side import Side
 
 _BLOCK_CELLS = 2**19
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from convtwin.diagnosis.sides import Side, run
 from convtwin.layouts import geometry
-from convtwin.layouts.graph import ops
+from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.core import Node, Value
-from convtwin.layouts.pairing.anchors import NORMS
+from convtwin.layouts.pairing.anchors import NORMS, slots
+from convtwin.twins.recompute import behind, compute, run
+from convtwin.twins.side import Side
 
 POINTWISE, ARRANGEMENT = "pointwise", "arrangement"
 # Settings that only make sense together are swapped together.
@@ -27,26 +28,6 @@ _ASPECTS = {
 
 def aspect_of(setting: str) -> str:
     return _ASPECTS.get(setting, setting)
-
-
-def slots(node: Node) -> dict[str, Value | None]:
-    """A layer's weights by their role. None is one that the layer could have and lacks."""
-    op, rest = node.op, list(node.inputs[1:])
-    if isinstance(op, ops.Conv | ops.ConvTranspose | ops.Linear):
-        return {"matrix": rest[0], "bias": rest[1] if rest[1:] else None}
-    if isinstance(op, NORMS):
-        present = {"gamma": op.scale, "bias": op.shift}
-        if isinstance(op, ops.BatchNorm):
-            present |= {"mean": op.tracked, "variance": op.tracked}
-        return {name: rest.pop(0) if has else None for name, has in present.items()}
-    if isinstance(op, ops.Recurrent):
-        names = [
-            (f"{name}{side}", name != "bias" or op.bias)
-            for side in range(op.directions)
-            for name in ("input", "state", "bias")
-        ]
-        return {name: rest.pop(0) if has else None for name, has in names}
-    return {f"operand{i}": x for i, x in enumerate(x for x in node.inputs if not x.live)}
 
 
 @dataclass(eq=False)
@@ -95,7 +76,7 @@ class Step:
         """The step's result by the reference, with some settings changed."""
         given = dict(zip(self.inputs, inputs, strict=True))
         if isinstance(self.family, str):
-            return self.side.compute(self.output, given.get)
+            return compute(self.side.graph, self.output, given.get)
         settings = self.settings | (changed or {})
         op = replace(
             self.op, **{f.name: settings[f.name] for f in fields(self.op) if f.name in settings}
@@ -156,7 +137,7 @@ def step_behind(side: Side, value: Value, is_boundary: Any, is_layer: Any) -> St
     if _is_pointwise(node) and not is_layer(node):
         source = _single_source(node, lambda x: (n := inner(x)) and not is_layer(n) and n)
         if source is not None:
-            nodes = side.behind(value, lambda x: x is source or not x.live)
+            nodes = behind(side.graph, value, lambda x: x is source or not x.live)
             return Step(side, POINTWISE, nodes, [source], value)
     if isinstance(node.op, ops.Conv | ops.Pool) and len(live) == 1 and (pad := inner(live[0])):
         bare = node.op.padding == ((0, 0),) * (value.rank - 2)
@@ -185,3 +166,25 @@ def same_setting(a: Any, b: Any) -> bool:
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         return len(a) == len(b) and all(map(same_setting, a, b))
     return bool(a == b)
+
+
+def is_about_weights(aspect: str) -> bool:
+    return aspect in ("matrix", "weights", "bias") or aspect.startswith("operand")
+
+
+def padding_of(step: Step) -> Any:
+    padding = step.settings.get("padding") or step.settings.get("crop")
+    if isinstance(step.op, ops.Pad):
+        return step.op.widths[2:] or step.op.widths
+    return shapes.resolved_padding(step.node) if padding == "same" else padding
+
+
+def has_bias(step: Step) -> bool:
+    return step.op.bias if step.family is ops.Recurrent else step.settings.get("bias") is not None
+
+
+def pad_alike(x: Step, y: Step) -> bool:
+    """By the same amount, or each by as much as keeps its input's size."""
+    windows = x.family in (ops.Conv, ops.Pool)
+    keep = windows and all(padding_of(s) == shapes.fixed_same_padding(s.node) for s in (x, y))
+    return keep or padding_of(x) == padding_of(y)

@@ -6,9 +6,9 @@ from typing import Any
 
 from convtwin.capture.frameworks import ONE_AT_A_TIME, is_torch
 from convtwin.diagnosis.comparison import Comparison
-from convtwin.diagnosis.sides import both_sides
-from convtwin.diagnosis.twins import paired
 from convtwin.reports.model import Report
+from convtwin.twins.feeding import both_sides
+from convtwin.twins.pairs import paired
 
 
 def compare(

@@ -8,12 +8,13 @@ import numpy as np
 from convtwin.backends.protocols import Source
 from convtwin.capture import probes, rounding
 from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras, source_of
-from convtwin.diagnosis.sides import NotComputable, Side
 from convtwin.layouts.errors import ConvtwinError, printable
 from convtwin.layouts.graph import trees
 from convtwin.layouts.graph.core import inverse
 from convtwin.layouts.graph.trace import Trace
 from convtwin.testing.subjects import as_model, name_of
+from convtwin.twins.recompute import NotComputable, compute
+from convtwin.twins.side import Side
 
 __tracebackhide__ = True  # pytest then points at the user's line
 
@@ -63,7 +64,7 @@ def _recomputed(name: str, source: Source, trace: Trace) -> list[np.ndarray]:
     given = {port.value: array.transpose(port.order) for port, array in ports}
     try:
         return [
-            side.compute(port.value, given.get).transpose(inverse(port.order))
+            compute(side.graph, port.value, given.get).transpose(inverse(port.order))
             for port in side.graph.outputs
         ]
     except NotComputable as error:

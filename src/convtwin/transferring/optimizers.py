@@ -1,6 +1,5 @@
 """`transfer_optimizer`."""
 
-import importlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,11 @@ import numpy as np
 
 from convtwin.backends.training import OptimizerError, Tracked
 from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras
-from convtwin.diagnosis.counterparts import (
+from convtwin.layouts.errors import printable
+from convtwin.layouts.graph.core import Weight
+from convtwin.layouts.pairing.anchors import variables
+from convtwin.transferring.verbs import check_pairing
+from convtwin.twins.counterparts import (
     Counterparts,
     arranged,
     counterparts,
@@ -18,12 +21,9 @@ from convtwin.diagnosis.counterparts import (
     scatter,
     summands,
 )
-from convtwin.diagnosis.sides import both_sides
-from convtwin.diagnosis.twins import Twins, paired
-from convtwin.layouts.errors import printable
-from convtwin.layouts.graph.core import Weight
-from convtwin.layouts.pairing.anchors import variables
-from convtwin.transferring.verbs import check_pairing
+from convtwin.twins.feeding import both_sides
+from convtwin.twins.pairs import Twins, paired
+from convtwin.twins.training_backend import training_backend
 
 
 def transfer_optimizer(
@@ -41,7 +41,9 @@ def transfer_optimizer(
     `learning_rate` takes the place of a schedule, which cannot be carried. Neither model changes:
     move the weights with `transfer`, `to_keras` or `to_torch`.
     """
-    rule, tracked = _backend(source).read(optimizer, source, learning_rate is not None)
+    rule, tracked = training_backend(is_keras(source)).read_optimizer(
+        optimizer, source, learning_rate is not None
+    )
     with ONE_AT_A_TIME:
         twins = paired(*both_sides(source, target, example), pairs, trust_values=True)
     check_pairing(twins)
@@ -58,12 +60,8 @@ def transfer_optimizer(
         _move(both, twins, known, moved)
     if not moved:
         raise OptimizerError("The target trains none of the weights that the optimizer holds.")
-    return _backend(target).write(rule, list(moved.values()), target, learning_rate)
-
-
-def _backend(model: Any) -> Any:
-    return importlib.import_module(
-        f"convtwin.backends.{'keras' if is_keras(model) else 'torch'}.optimizers"
+    return training_backend(twins.b.is_keras).write_optimizer(
+        rule, list(moved.values()), target, learning_rate
     )
 
 

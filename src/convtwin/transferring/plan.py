@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convtwin.diagnosis.sides import NotComputable, Side
-from convtwin.diagnosis.steps import slots
-from convtwin.diagnosis.twins import Twins
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value, Weight
-from convtwin.layouts.pairing.anchors import Anchor, is_pointwise, is_prelu, stored_behind
+from convtwin.layouts.pairing.anchors import Anchor, is_pointwise, is_prelu, slots, stored_behind
+from convtwin.twins.pairs import Twins
+from convtwin.twins.recompute import NotComputable, compute
+from convtwin.twins.side import Side
 
 Write = tuple[Weight, np.ndarray]
 _NEUTRAL = {"gamma": 1.0, "variance": 1.0}  # for what the source lacks; anything else is zero
@@ -169,7 +169,7 @@ def _scattered(side: Side, slot: Value, weight: Weight, array: np.ndarray) -> It
     cells = np.arange(math.prod(weight.shape))
     try:
         numbered: dict[Value, np.ndarray] = {weight: cells.reshape(weight.shape).astype(float)}
-        places = side.compute(slot, numbered.get)
+        places = compute(side.graph, slot, numbered.get)
         places, array = np.broadcast_arrays(places, array.reshape(array.shape[-places.ndim :]))
     except (NotComputable, ValueError):
         return

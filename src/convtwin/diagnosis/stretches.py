@@ -11,18 +11,17 @@ from functools import cache
 import numpy as np
 
 from convtwin.capture import rounding
-from convtwin.diagnosis.alignment import Aligner, Edit, Link, Trial, edits_of
 from convtwin.diagnosis.identity import are_identical
-from convtwin.diagnosis.sides import NotComputable, Side, fitted
-from convtwin.diagnosis.steps import POINTWISE, Step, step_behind
-from convtwin.diagnosis.twins import Twins
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
 from convtwin.layouts.pairing.likeness import essence
+from convtwin.twins.pairs import Twins
+from convtwin.twins.recompute import NotComputable, behind, compute, fitted
+from convtwin.twins.side import Side
 
 # Unlike steps can agree on the input at hand: ReLU and ReLU6 on small values, zero and -inf padding
 # on positive ones. So they are also tried on inputs scaled to these peaks.
-_STRESS_PEAKS = (4.0, 60.0, -4.0)
+STRESS_PEAKS = (4.0, 60.0, -4.0)
 _STORED_ROUNDING = {"float16": 2e-3, "bfloat16": 1.6e-2}
 
 
@@ -43,47 +42,19 @@ class Verdict:
         return [node for node in self.all_nodes if isinstance(node.op, ops.Opaque)]
 
 
-@dataclass
-class Explanation:
-    """The fewest edits that make two stretches agree."""
-
-    root: Link
-    edits: list[Edit]
-    trial: Trial
-    peak: float | None
-    hidden: dict[Edit, "Explanation"] = field(default_factory=dict)  # needed on other inputs only
-
-    def without(self, *undone: Edit) -> Verdict:
-        """What these edits' faults do by themselves, at their own step."""
-        if undone[0] in self.hidden:
-            return self.hidden[undone[0]].without(undone[0])
-        link, made = undone[0][0], [edit for edit in self.edits if edit not in undone]
-        try:
-            results = self.trial.result(link, self.edits), self.trial.result(link, made)
-        except NotComputable:
-            return Verdict(False)
-        return Verdict(False, difference(results[1], results[0]), results, self.peak)
-
-    def own_error(self, link: Link, real: np.ndarray) -> float | None:
-        """The step's error once the faults before it are undone."""
-        if own := [edit for edit in self.edits if edit[0] is link]:
-            return self.without(*own).error
-        return difference(self.trial.result(link, self.edits), real)
-
-
 def difference(actual: np.ndarray, expected: np.ndarray) -> float:
     return rounding.relative_error(fitted(actual, expected.shape), expected)
 
 
-class Segments:
+class Stretches:
     def __init__(self, twins: Twins) -> None:
         self.a, self.b = twins.a, twins.b
         self.partner: dict[Value, Value] = {}  # from the second model's values to the first's
         self._pairs: set[tuple[Value, Value]] = set()
-        self._known_a: set[Value] = set()
-        self._closed: set[Node] = set()  # paired layers that are done: nothing looks past them
-        self._layers = {anchor.node for both in twins.pairing.pairs for anchor in both}
-        self._layers |= {x.node for x in (*twins.pairing.only_a, *twins.pairing.only_b)}
+        self.known_a: set[Value] = set()
+        self.closed: set[Node] = set()  # paired layers that are done: nothing looks past them
+        self.layers = {anchor.node for both in twins.pairing.pairs for anchor in both}
+        self.layers |= {x.node for x in (*twins.pairing.only_a, *twins.pairing.only_b)}
         values = [v for side in (self.a, self.b) for n in side.graph.nodes for v in n.outputs]
         dtypes = {x.dtype.name for side in (self.a, self.b) for x in side.trace.tensors.values()}
         dtypes = {name for name in dtypes | {value.dtype for value in values} if "float" in name}
@@ -96,10 +67,10 @@ class Segments:
     def join(self, a: Value, b: Value) -> None:
         self.partner.setdefault(b, a)
         self._pairs.add((a, b))
-        self._known_a.add(a)
+        self.known_a.add(a)
 
     def close(self, x: Node, y: Node) -> None:
-        self._closed |= {x, y}
+        self.closed |= {x, y}
         for a, b in zip(x.outputs, y.outputs, strict=False):
             self.join(a, b)
 
@@ -113,7 +84,7 @@ class Segments:
             return None
         return rounding.relative_error(second, first) if first.shape == second.shape else None
 
-    def _given(self, peak: float | None) -> Callable[[Value], np.ndarray]:
+    def given(self, peak: float | None) -> Callable[[Value], np.ndarray]:
         """The first model's tensors, as both sides' input."""
 
         @cache
@@ -124,37 +95,35 @@ class Segments:
             if not peak or not value.is_float:
                 return array
             wide = array.astype(np.float64) if array.any() else _noise(array.shape)
-            if peak < 0 and (wide.min() < 0 or self.a.graph.producer.get(value) in self._closed):
+            if peak < 0 and (wide.min() < 0 or self.a.graph.producer.get(value) in self.closed):
                 wide = -np.abs(wide)
             return wide * (abs(peak) / np.abs(wide).max())
 
         return given
 
-    def _first(self, a: Value, given: Callable[[Value], np.ndarray]) -> np.ndarray:
-        if a in self._known_a:
+    def first(self, a: Value, given: Callable[[Value], np.ndarray]) -> np.ndarray:
+        if a in self.known_a:
             return given(a)
-        return self.a.compute(a, lambda x: given(x) if x in self._known_a else None)
+        return compute(self.a.graph, a, lambda x: given(x) if x in self.known_a else None)
 
-    def _second(self, b: Value, given: Callable[[Value], np.ndarray]) -> np.ndarray:
+    def second(self, b: Value, given: Callable[[Value], np.ndarray]) -> np.ndarray:
         def lookup(x: Value) -> np.ndarray | None:
             return fitted(given(self.partner[x]), x.shape) if x in self.partner else None
 
-        return known if (known := lookup(b)) is not None else self.b.compute(b, lookup)
-
-    def _is_open(self, side: Side, value: Value) -> bool:
-        node = side.graph.producer.get(value)
-        return node is not None and node not in self._closed
+        return known if (known := lookup(b)) is not None else compute(self.b.graph, b, lookup)
 
     def check(self, a: Value, b: Value) -> Verdict:
         def stretch(side: Side, end: Value, known: Container[Value]) -> list[Node]:
-            return [] if end in known else side.behind(end, lambda x: x in known or not x.live)
+            return (
+                [] if end in known else behind(side.graph, end, lambda x: x in known or not x.live)
+            )
 
-        nodes = stretch(self.a, a, self._known_a), stretch(self.b, b, self.partner)
+        nodes = stretch(self.a, a, self.known_a), stretch(self.b, b, self.partner)
         if are_identical((self.a, self.b), nodes, (a, b), self.partner):
             return Verdict(True, 0.0, nodes=nodes)
-        given = self._given(None)
+        given = self.given(None)
         try:
-            real, second = self.a.tensor(a), self._second(b, given)
+            real, second = self.a.tensor(a), self.second(b, given)
         except NotComputable:
             return self._by_recorded_tensors(a, b, nodes)
         error = difference(second, real)
@@ -162,7 +131,7 @@ class Segments:
         try:
             if not verdict.agrees or not np.isfinite(real.sum(dtype=np.float64)):
                 # The reference referees: is it the models that differ, or only the rounding?
-                first = self._first(a, given)
+                first = self.first(a, given)
                 verdict.agrees = difference(second, first) <= self.exact
                 if not verdict.agrees or error > 1e3 * self.tolerance:
                     verdict.error, verdict.results = difference(second, first), (first, second)
@@ -176,11 +145,11 @@ class Segments:
     def _stressed(self, a: Value, b: Value, verdict: Verdict) -> Verdict:
         first_uses, second_uses = ({x for n in nodes for x in n.inputs} for nodes in verdict.nodes)
         second_uses = {self.partner[x] for x in second_uses if x in self.partner}
-        if first_uses & self._known_a != second_uses:
+        if first_uses & self.known_a != second_uses:
             return verdict  # such as a sequence and its last state, which cannot be scaled apart
-        for peak in _STRESS_PEAKS:
-            given = self._given(peak)
-            first, second = self._first(a, given), self._second(b, given)
+        for peak in STRESS_PEAKS:
+            given = self.given(peak)
+            first, second = self.first(a, given), self.second(b, given)
             if difference(second, first) > 10 * self.exact:
                 return Verdict(False, verdict.error, (first, second), peak, verdict.nodes)
         return verdict
@@ -194,8 +163,10 @@ class Segments:
         }
         try:
             real = self.b.tensor(b)
-            first = self.a.compute(
-                a, lambda x: fitted(self.b.tensor(sources[x]), x.shape) if x in sources else None
+            first = compute(
+                self.a.graph,
+                a,
+                lambda x: fitted(self.b.tensor(sources[x]), x.shape) if x in sources else None,
             )
             error = difference(real, first)
             return Verdict(error <= 10 * self.tolerance, error, (first, real), nodes=nodes)
@@ -206,69 +177,6 @@ class Segments:
         after = self.accumulated(a, b)
         limit = 10 * max(self.tolerance, *filter(None, before), 0)
         return Verdict(after is not None and after <= limit, after, nodes=nodes)
-
-    def explain(self, a: Value, b: Value, verdict: Verdict) -> Explanation | None:
-        """The confirmed edits, if there are any that make the two agree."""
-
-        def steps(side: Side, is_known: Callable[[Value], bool]) -> Callable[[Value], Step | None]:
-            @cache
-            def step(value: Value) -> Step | None:
-                if not self._is_open(side, value):
-                    return None
-                return step_behind(side, value, is_known, self._layers.__contains__)
-
-            return step
-
-        aligner = Aligner(
-            self.are_joined,
-            steps(self.a, self._known_a.__contains__),
-            steps(self.b, self.partner.__contains__),
-        )
-        try:
-            root = aligner.align(a, b)
-        except NotComputable:
-            return None
-        found = root and self._explain_at(root, verdict.peak)
-        if not found:
-            return None
-        # One fault can mask another: a max pool drops the cells that show a leaky ReLU's slope.
-        for peak in _STRESS_PEAKS:
-            spare = [edit for edit in edits_of(found.root) if edit not in found.edits]
-            spare = [edit for edit in spare if _depends_on_range(*edit)]
-            if spare and (other := self._explain_at(found.root, peak)):
-                found.hidden |= {edit: other for edit in spare if edit in other.edits}
-                found.edits = [
-                    x for x in edits_of(found.root) if x in (*found.edits, *found.hidden)
-                ]
-        self._join_along(found.root, found.edits)
-        return found
-
-    def _explain_at(self, root: Link, peak: float | None) -> Explanation | None:
-        given = self._given(peak)
-        try:
-            expected = self._first(root.a, given)
-        except NotComputable:
-            return None
-        trial = Trial(lambda x: self._first(x, given), lambda x: self._second(x, given))
-        limit = self.exact * (10 if peak else 1)
-        edits = trial.fewest_edits(root, lambda result: difference(result, expected) <= limit)
-        return None if edits is None else Explanation(root, edits, trial, peak)
-
-    def _join_along(self, root: Link, edits: list[Edit]) -> None:
-        """With its faults named, each pair of steps corresponds, unless two differences cancel."""
-        for link in root.walk():
-            if any(
-                (link, aspect) not in edits
-                for aspect in link.aspects
-                if aspect in ("matrix", "order", "step")
-            ):
-                return
-            if link.step_a and link.step_b and link.step_a.node not in self._layers:
-                self.join(link.a, link.b)
-
-
-def _depends_on_range(link: Link, aspect: str) -> bool:
-    return aspect == "fill" or all(step.family == POINTWISE for step in link.steps)
 
 
 def _noise(shape: tuple[int, ...]) -> np.ndarray:

@@ -1,115 +1,23 @@
-"""Two models run on the same input, each as a channels-first graph with its recorded tensors."""
+"""Run two models on the same input, each in its own layout and order."""
 
 import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from convtwin.backends.protocols import Source
-from convtwin.backends.reference.evaluate import evaluate
 from convtwin.capture import probes
 from convtwin.capture.frameworks import is_keras, source_of
-from convtwin.diagnosis.normal_form import normal_form, with_input_orders
-from convtwin.layouts.errors import ConvtwinError, ExampleError
+from convtwin.layouts.errors import ExampleError
 from convtwin.layouts.graph import ops, trees
-from convtwin.layouts.graph.core import Graph, Node, Value, Weight, inverse, permuted
+from convtwin.layouts.graph.core import Graph, Value, inverse, permuted
 from convtwin.layouts.graph.ops import Ints
-from convtwin.layouts.graph.trace import Trace
+from convtwin.twins.recompute import fitted
+from convtwin.twins.side import Side
 
-Lookup = Callable[[Value], np.ndarray | None]
 _MAX_REORDERED = 4  # inputs
-
-
-class NotComputable(Exception):
-    """The reference does not know a step, or it does not fit the tensors given."""
-
-
-def run(op: ops.Op, inputs: Sequence[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
-    if isinstance(op, ops.Dropout):
-        return [inputs[0]]
-    try:
-        return evaluate(op, inputs, shape)
-    except (ConvtwinError, ValueError, IndexError) as error:
-        raise NotComputable from error
-
-
-@dataclass(eq=False)
-class Side:
-    source: Source
-    trace: Trace
-    restated: frozenset[str] = frozenset()  # the weights of layers that take their twin's form
-    input_orders: Mapping[int, Ints] = field(default_factory=dict)  # where the twin tells them
-
-    def __post_init__(self) -> None:
-        self.framework = self.source.framework
-        graph = normal_form(self.trace.graph, self.restated)
-        self.graph = with_input_orders(graph, self.input_orders)
-        ports = zip(self.graph.outputs, self.trace.outputs, strict=True)
-        self._outputs = {port.value: array.transpose(port.order) for port, array in ports}
-        self._computed: dict[Value, np.ndarray] = {}
-
-    def again(self) -> "Side":
-        """After its weights have changed."""
-        return replace(self, trace=self.source.trace(self.trace.inputs, True))
-
-    def recorded(self, value: Value) -> np.ndarray | None:
-        """What the framework itself computed."""
-        if value.origin:
-            return self.trace.tensors[value.origin.key].transpose(value.origin.order)
-        return self._outputs.get(value)
-
-    def tensor(self, value: Value) -> np.ndarray:
-        """As recorded, or worked out from the nearest recorded tensors: a fused layer's inside."""
-        if (found := self.recorded(value)) is not None:
-            return found
-        if not value.live:
-            return self.compute(value, lambda _: None)
-        if value not in self._computed:
-            self._computed[value] = self.compute(value, self.recorded)
-        return self._computed[value]
-
-    def behind(self, value: Value, is_known: Callable[[Value], bool]) -> list[Node]:
-        """The nodes that compute a value from known ones, in running order."""
-        nodes: dict[Node, None] = {}
-        stack = [(node, False) for node in [self.graph.producer.get(value)] if node]
-        while stack:
-            node, expanded = stack.pop()
-            if expanded or node in nodes:
-                nodes.setdefault(node)
-                continue
-            stack.append((node, True))
-            needed = (self.graph.producer.get(x) for x in node.inputs if not is_known(x))
-            stack += [(earlier, False) for earlier in needed if earlier]
-        return list(nodes)
-
-    def compute(self, value: Value, lookup: Lookup) -> np.ndarray:
-        """By the float64 reference, from the values that `lookup` has."""
-        known: dict[Value, np.ndarray | None] = {}
-
-        def get(x: Value) -> np.ndarray | None:
-            if x not in known:
-                known[x] = lookup(x)
-            return x.read() if known[x] is None and isinstance(x, Weight) else known[x]
-
-        def have(x: Value) -> np.ndarray:
-            if (found := get(x)) is None:
-                raise NotComputable
-            return found
-
-        for node in self.behind(value, lambda x: isinstance(x, Weight) or get(x) is not None):
-            results = run(node.op, list(map(have, node.inputs)), node.output.shape)
-            known.update(zip(node.outputs, results, strict=True))
-        return have(value)
-
-
-def fitted(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The array in a shape that holds the same cells in the same order, if `shape` is one."""
-    core = [size for size in shape if size != 1]
-    same = array.ndim != len(shape) or [size for size in array.shape if size != 1] == core
-    return array.reshape(shape) if same and array.size == math.prod(shape) else array
 
 
 def both_sides(
@@ -119,7 +27,10 @@ def both_sides(
     prepare_b: Callable[[Any], None] = lambda example: None,
     keep_b: bool = True,
 ) -> tuple[Side, Side]:
-    """`example` is in the layout of `a`. Without one, a Keras model's stated shape serves."""
+    """`example` is in the layout of `a`. Without one, a Keras model's stated shape serves.
+
+    `prepare_b` sees each example before `b` runs on it. `keep_b` keeps the tensors of `b`.
+    """
     if example is None and is_keras(b) and not is_keras(a):
         return both_sides(b, a, None)[::-1]
     source = source_of(a, example)

@@ -1,18 +1,17 @@
 """Two sides with their layers and outputs paired."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import permutations
 
 import numpy as np
 
-from convtwin.diagnosis.normal_form import PROJECTIONS
-from convtwin.diagnosis.sides import NotComputable, Side, input_partners, with_inputs_of
-from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Node, Port, Value
+from convtwin.layouts.graph.core import Port, Value
 from convtwin.layouts.pairing.anchors import Anchor
 from convtwin.layouts.pairing.matching import Pairing, pair
+from convtwin.twins.feeding import input_partners, with_inputs_of
+from convtwin.twins.recompute import NotComputable, behind
+from convtwin.twins.restating import to_restate
+from convtwin.twins.side import Side
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Twins:
 
     def _fed_alike(self, x: Port, y: Port) -> bool:
         def layers(side: Side, port: Port, which: int) -> list[bool]:
-            nodes = set(side.behind(port.value, lambda _: False))
+            nodes = set(behind(side.graph, port.value, lambda _: False))
             return [both[which].node in nodes for both in self.pairing.pairs]
 
         return layers(self.a, x, 0) == layers(self.b, y, 1)
@@ -90,31 +89,8 @@ def paired(a: Side, b: Side, given: Mapping[str, str] | None, trust_values: bool
 
     pairing = pair(a.graph, with_inputs_of(a, b), given, hold_same_values if trust_values else None)
     if not a.restated and not b.restated:
-        names = _to_restate(pairing)
+        names = to_restate(pairing)
         if any(names):
             first, second = (replace(x, restated=n) for x, n in zip((a, b), names, strict=True))
             return paired(first, second, given, trust_values)
     return Twins(a, b, pairing)
-
-
-def _to_restate(pairing: Pairing) -> list[frozenset[str]]:
-    """For each side, the first weights of the layers that the other writes in another form."""
-    unlike = [both for both in pairing.pairs if type(both[0].node.op) is not type(both[1].node.op)]
-    found = []
-    for which, (own, others) in enumerate(permutations((pairing.only_a, pairing.only_b))):
-        layers = [both[which] for both in unlike if isinstance(both[which].node.op, ops.Conv)]
-        layers += [anchor for anchor in own if _has_twin_in_parts(anchor.node, others)]
-        found.append(frozenset(anchor.weights[0].name for anchor in layers if anchor.weights))
-    return found
-
-
-def _has_twin_in_parts(node: Node, others: list[Anchor]) -> bool:
-    if isinstance(node.op, ops.LayerNorm):
-        factors = (x.weights[0] for x in others if x.node.op == ops.Elementwise("multiply"))
-        return any(math.prod(x.shape) == math.prod(node.inputs[1].shape) for x in factors)
-    if not isinstance(node.op, ops.Conv | ops.Linear):
-        return False
-    dense = [x.node.inputs[1].shape for x in others if isinstance(x.node.op, ops.Linear)]
-    outputs, *inputs = node.inputs[1].shape
-    parts = len(PROJECTIONS) if isinstance(node.op, ops.Linear) else 1
-    return dense.count((outputs / parts, math.prod(inputs))) >= parts

@@ -9,6 +9,7 @@ from convtwin.diagnosis.steps import Step
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node
 from convtwin.reports.model import Cause
+from convtwin.twins.recompute import behind
 
 _PASSING = (ops.Elementwise, ops.Dropout, ops.Cast, ops.BatchNorm, ops.LayerNorm, ops.Transpose)
 
@@ -47,7 +48,7 @@ def _beside(step: Step, forward: bool, kind: type) -> bool:
 
 
 def is_first_layer(step: Step) -> bool:
-    nodes = step.side.behind(step.inputs[0], lambda value: not value.live)
+    nodes = behind(step.side.graph, step.inputs[0], lambda value: not value.live)
     return not any(isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear) for node in nodes)
 
 

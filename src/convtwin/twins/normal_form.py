@@ -7,14 +7,12 @@ from dataclasses import replace
 from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.arrange import arrange
 from convtwin.layouts.graph.builder import Builder
-from convtwin.layouts.graph.core import Graph, Node, Value, Weight, inverse, permuted
+from convtwin.layouts.graph.core import Graph, Node, inverse, permuted
 from convtwin.layouts.graph.flatten import fold_flatten_order
 from convtwin.layouts.graph.indexing import WHOLE
 from convtwin.layouts.graph.ops import Ints
 from convtwin.layouts.graph.simplify import simplify
-from convtwin.layouts.pairing.anchors import is_pointwise
-
-PROJECTIONS = ("query", "key", "value")
+from convtwin.twins.restating import restate
 
 
 def normal_form(graph: Graph, restated: frozenset[str]) -> Graph:
@@ -24,7 +22,7 @@ def normal_form(graph: Graph, restated: frozenset[str]) -> Graph:
     nodes = [replace(node, op=identity) if node.op == stop else node for node in graph.nodes]
     graph = simplify(graph.rebuilt(nodes, {}))
     if restated:
-        nodes = [new for node in graph.nodes for new in _restate(node, restated)]
+        nodes = [new for node in graph.nodes for new in restate(node, restated)]
         graph = simplify(graph.rebuilt(nodes, {}))
     graph = arrange(graph, channels_last=False)
     nodes = [new for node in graph.nodes for new in _frames_apart(graph, node)]
@@ -60,64 +58,6 @@ def _frames_apart(graph: Graph, node: Node) -> list[Node]:
     clips = b.reshape(maps, (*frames, *maps.shape[1:]))
     moved = b.transpose(clips, (0, *(axis + 1 for axis in before.op.order)))
     return [*b.nodes, replace(node, inputs=(moved,))]
-
-
-def _restate(node: Node, names: frozenset[str]) -> list[Node]:
-    if len(node.inputs) < 2 or getattr(node.inputs[1], "name", None) not in names:
-        return [node]
-    b = Builder()
-    b.site = node.site
-    forms = {ops.Conv: _as_dense, ops.Linear: _in_three}
-    result = forms.get(type(node.op), _written_out)(b, node)
-    if result is None or result.shape != node.output.shape:
-        return [node]
-    return [*b.nodes[:-1], replace(b.nodes[-1], outputs=node.outputs)]
-
-
-def _as_dense(b: Builder, node: Node) -> Value | None:
-    """A convolution whose kernel is one cell, or covers its whole input."""
-    assert isinstance(node.op, ops.Conv)
-    x, kernel, *bias = node.inputs
-    axis = shapes.channel_axis(node.op.channels_last, x.rank)
-    matrix = b.reshape(kernel, (kernel.shape[0], math.prod(kernel.shape[1:])))
-    if is_pointwise(node):
-        return b.moveaxis(b.add(ops.Linear(), b.moveaxis(x, axis, -1), matrix, *bias), -1, axis)
-    x = b.moveaxis(x, axis, 1)
-    if x.shape[1:] != kernel.shape[1:] or math.prod(node.output.shape[1:]) != kernel.shape[0]:
-        return None
-    flat = b.reshape(x, (x.shape[0], matrix.shape[1]))
-    return b.reshape(b.add(ops.Linear(), flat, matrix, *bias), node.output.shape)
-
-
-def _written_out(b: Builder, node: Node) -> Value | None:
-    """A LayerNorm as people write it for channels first, with its scale and shift as steps."""
-    op, (x, *weights) = node.op, node.inputs
-    if not isinstance(op, ops.LayerNorm) or not op.scale:
-        return None
-    if not op.rms:
-        x = b.apply("subtract", x, b.reduce("mean", x, op.axes, keepdims=True))
-    variance = b.reduce("mean", b.apply("square", x), op.axes, keepdims=True)
-    x = b.apply("divide", x, b.apply("sqrt", b.apply("add", variance, op.epsilon)))
-    shape = [size if axis in op.axes else 1 for axis, size in enumerate(x.shape)]
-    for function, weight in zip(("multiply", "add"), weights, strict=False):
-        x = b.apply(function, x, b.reshape(weight, shape))
-    return x
-
-
-def _in_three(b: Builder, node: Node) -> Value | None:
-    """One dense layer for attention's query, key and value, named as Keras names its three."""
-    x, *held = node.inputs
-    weights = [value for value in held if isinstance(value, Weight)]
-    if len(weights) < len(held) or not node.site.scope:
-        return None
-    size, parts = weights[0].shape[0] // len(PROJECTIONS), []
-    for number, name in enumerate(PROJECTIONS):
-        *outer, own = node.site.scope
-        b.site = replace(node.site, scope=(*outer, replace(own, path=(*own.path, name))))
-        rows = [weight.rows(number * size, (number + 1) * size) for weight in weights]
-        parts.append(b.add(ops.Linear(), x, *rows))
-    b.site = node.site
-    return b.add(ops.Concat(x.rank - 1), *parts)
 
 
 def _with_slice(graph: Graph, node: Node) -> Node | None:

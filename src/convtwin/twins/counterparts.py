@@ -8,11 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from convtwin.diagnosis.steps import slots
-from convtwin.diagnosis.twins import Twins
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Weight
-from convtwin.layouts.pairing.anchors import Anchor, stored_behind, variables
+from convtwin.layouts.pairing.anchors import Anchor, slots, stored_behind, variables
+from convtwin.twins.pairs import Twins
 
 
 @dataclass(frozen=True)

@@ -5,25 +5,25 @@ limit is what a slightly disturbed input does to the first model itself, and a d
 only if it shows on several inputs.
 """
 
-import importlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from convtwin.backends.training import Step
+from convtwin.backends.training import TrainingStep
 from convtwin.capture import probes
-from convtwin.diagnosis import training_options
-from convtwin.diagnosis.counterparts import Counterparts, arranged, counterparts, summands
 from convtwin.diagnosis.ledger import Ledger
-from convtwin.diagnosis.sides import Side, translated
-from convtwin.diagnosis.twins import Twins
-from convtwin.diagnosis.wording import KERAS
+from convtwin.diagnosis.training import options
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Port, Weight, inverse
 from convtwin.layouts.pairing.anchors import variables
 from convtwin.reports.model import Cause, Layer
+from convtwin.twins.counterparts import Counterparts, arranged, counterparts, summands
+from convtwin.twins.feeding import translated
+from convtwin.twins.pairs import Twins
+from convtwin.twins.side import Side
+from convtwin.twins.training_backend import training_backend
 
 _COPIES = 2  # of the traced batch: statistics over two samples are all 1 and -1
 _ATTEMPTS = 3
@@ -51,14 +51,14 @@ def _distance(a: np.ndarray, b: np.ndarray) -> float:
 
 
 class TrainingComparison:
-    def __init__(self, twins: Twins, ledger: Ledger) -> None:
-        self.twins, self.ledger, self.tolerance = twins, ledger, ledger.segments.tolerance
+    def __init__(self, twins: Twins, ledger: Ledger, tolerance: float) -> None:
+        self.twins, self.ledger, self.tolerance = twins, ledger, tolerance
         self.batch = _COPIES * len(twins.a.trace.inputs[0])
         self.outputs = [(x, y) for x, y in twins.outputs if x and y]
         self.weights = [both for both in counterparts(twins) if both.a and both.b]
 
     def rows(self) -> list[Layer]:
-        training_options.check_options(self.twins, self.ledger)
+        options.check_options(self.twins, self.ledger)
         attempts = [self._measure(0)]
         while len(attempts) < _ATTEMPTS and not self.ledger.findings and _persisting(attempts):
             attempts.append(self._measure(len(attempts)))
@@ -71,10 +71,10 @@ class TrainingComparison:
             for i, found in enumerate(attempts[0])
         ]
 
-    def _step(self, side: Side, inputs: list[np.ndarray], cotangents: list[np.ndarray]) -> Step:
-        name = "keras" if side.framework == KERAS else "torch"
-        backend = importlib.import_module(f"convtwin.backends.{name}.gradients")
-        return backend.training_step(side.source, inputs, cotangents)
+    def _step(
+        self, side: Side, inputs: list[np.ndarray], cotangents: list[np.ndarray]
+    ) -> TrainingStep:
+        return training_backend(side.is_keras).step(side.source, inputs, cotangents)
 
     def _measure(self, seed: int) -> list[_Quantity]:
         a, b = self.twins.a, self.twins.b
@@ -117,7 +117,9 @@ class TrainingComparison:
             list(map(for_port, side.graph.outputs)) for side in (self.twins.a, self.twins.b)
         )
 
-    def _quantities(self, first: Step, moved: Step, second: Step) -> Iterator[_Quantity]:
+    def _quantities(
+        self, first: TrainingStep, moved: TrainingStep, second: TrainingStep
+    ) -> Iterator[_Quantity]:
         """In the order of a step: outputs, then gradients from the last layer back to the input."""
         runs = (0, first), (0, moved), (1, second)
         graphs = self.twins.a.graph, self.twins.b.graph
@@ -153,18 +155,18 @@ class TrainingComparison:
             limit = _FLOOR * self.tolerance + _SENSITIVITY * _distance(first, moved)
             yield _Quantity(names, kind, first.shape, error, error <= limit, nodes)
 
-    def _change(self, weight: Weight, step: Step) -> np.ndarray:
+    def _change(self, weight: Weight, step: TrainingStep) -> np.ndarray:
         after = _of(weight, step.statistics)
         before = weight.read().ravel().astype(np.float64)
         return np.zeros_like(before) if after is None else after - before
 
-    def _statistic(self, both: Counterparts, which: int, step: Step) -> np.ndarray:
+    def _statistic(self, both: Counterparts, which: int, step: TrainingStep) -> np.ndarray:
         """After the step. Keras's variance is made unbiased, as PyTorch's is."""
         side, weight = ((self.twins.a, both.a), (self.twins.b, both.b))[which]
         node = both.layers[which].node
         assert weight and isinstance(node.op, ops.BatchNorm)
         before, change = weight.read().ravel(), self._change(weight, step)
-        if both.role == "variance" and side.framework == KERAS and change.any():
+        if both.role == "variance" and side.is_keras and change.any():
             change += (change + node.op.momentum * before) / (self._cells(node) - 1)
         return before + change
 
@@ -174,17 +176,17 @@ class TrainingComparison:
         shape = node.output.shape
         return math.prod(shape) // shape[node.op.axis] * _COPIES
 
-    def _check_statistics(self, both: Counterparts, first: Step, second: Step) -> None:
+    def _check_statistics(
+        self, both: Counterparts, first: TrainingStep, second: TrainingStep
+    ) -> None:
         x, y = both.layers[0].node, both.layers[1].node
         if both.role == "variance" and both.a and both.b:
             assert isinstance(x.op, ops.BatchNorm) and isinstance(y.op, ops.BatchNorm)
             learns = self._change(both.a, first).any(), self._change(both.b, second).any()
             if learns[0] != learns[1]:
-                training_options.add_frozen(
-                    self.twins, self.ledger, (x, y), bool(learns[0]), "statistics"
-                )
+                options.add_frozen(self.twins, self.ledger, (x, y), bool(learns[0]), "statistics")
             elif learns[0] and not math.isclose(x.op.momentum, y.op.momentum, abs_tol=1e-6):
-                training_options.add_momentum(self.twins, self.ledger, (x, y))
+                options.add_momentum(self.twins, self.ledger, (x, y))
 
     def _report(self, apart: list[_Quantity]) -> None:
         gradient = next((found for found in apart if found.kind.startswith("Gradient")), None)

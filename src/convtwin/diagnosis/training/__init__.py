@@ -1,0 +1,1 @@
+"""What makes twins that agree at inference train apart."""

@@ -1,0 +1,1 @@
+"""How a difference is put in words, and its fix in code."""
