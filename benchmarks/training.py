@@ -4,12 +4,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
 
+import click
 import keras
 import numpy as np
 import torch
-import typer
 from torch import nn
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
@@ -35,17 +34,19 @@ RUNS = [
 ]
 
 Progress = Iterator[tuple[float, float]]  # each epoch's seconds of training and test accuracy
-MnistRoot = Annotated[Path, typer.Option(help="A torchvision root with MNIST/raw/*.gz.")]
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+mnist_root = click.option(
+    "--mnist", type=Path, required=True, help="A torchvision root with MNIST/raw/*.gz."
+)
+app = click.Group()
 
 
 @app.command()
-def accuracy(
-    mnist: MnistRoot,
-    cifar10: Annotated[Path, typer.Option(help="As for convtwin train --data.")],
-    runs: Annotated[Path, typer.Option(help="Keeps the runs. One that is there is not repeated.")],
-) -> None:
+@mnist_root
+@click.option("--cifar10", type=Path, required=True, help="As for convtwin train --data.")
+@click.option(
+    "--runs", type=Path, required=True, help="Keeps the runs. One that is there is not repeated."
+)
+def accuracy(mnist: Path, cifar10: Path, runs: Path) -> None:
     """Run `convtwin train` with its defaults, then score each saved model and its port."""
     sources = {"mnist": mnist, "cifar10": cifar10}
     rows = []
@@ -54,8 +55,14 @@ def accuracy(
         folder = runs / f"{settings.name}-{framework}-{settings.seed}"
         source = sources[settings.data]
         if not folder.exists():
-            train(
-                settings.data, framework, folder, settings.architecture, source, seed=settings.seed
+            click.get_current_context().invoke(
+                train,
+                data=settings.data,
+                framework=framework,
+                output=folder,
+                model=settings.architecture,
+                source=source,
+                seed=settings.seed,
             )
         _, test = load(settings.data_set, source)
         for name in settings.frameworks:
@@ -83,7 +90,9 @@ def _saved_and_ported(
 
 
 @app.command()
-def speed(mnist: MnistRoot, seed: int = 0) -> None:
+@mnist_root
+@click.option("--seed", default=0)
+def speed(mnist: Path, seed: int) -> None:
     """Time to 99% on MNIST, against the usual PyTorch script. Needs a quiet machine.
 
     Each clock covers reading the data, building the model and training, up to the end of the

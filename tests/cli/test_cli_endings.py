@@ -73,7 +73,7 @@ def test_an_interrupt_during_the_first_imports():
 import signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.addaudithook(
-    lambda event, args: event == "import" and args[0] == "typer" and signal.raise_signal(2)
+    lambda event, args: event == "import" and args[0] == "click" and signal.raise_signal(2)
 )
 from convtwin.cli import main
 main()

@@ -5,8 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from convtwin.cli.commands import app
 from convtwin.layouts.errors import ConvtwinError
@@ -29,8 +28,8 @@ def test_help_loads_nothing_slow(command):
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 0
     assert "Example: convtwin" in result.stdout
-    assert "typer" in loaded
-    assert loaded.isdisjoint({"torch", "keras", "tensorflow", "numpy", "scipy", "sklearn"})
+    assert "click" in loaded
+    assert loaded.isdisjoint({"torch", "keras", "tensorflow", "numpy", "scipy", "sklearn", "rich"})
 
 
 def test_keras_alone_goes_without_its_extras(tmp_path, monkeypatch):
@@ -48,7 +47,7 @@ with as_a_command():
     assert run(sys.executable, "-c", code).stdout == "None sklearn\n"
 
 
-@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+@pytest.mark.parametrize("name", app.commands)
 def test_each_help_has_an_example(name):
     assert f"Example: convtwin {name}" in CliRunner().invoke(app, [name, "--help"]).stdout
 
@@ -63,7 +62,7 @@ def test_bad_usage_exits_2(arguments, culprit):
 @pytest.fixture
 def run_failing_command(monkeypatch):
     def run_failing_command(error):
-        monkeypatch.setattr(app, "registered_commands", [])
+        monkeypatch.setattr(app, "commands", {})
 
         @app.command()
         def fail():

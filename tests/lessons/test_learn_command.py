@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 from PIL import Image
-from typer.testing import CliRunner
 
 from convtwin.cli.commands import app
 from convtwin.lessons import catalogue

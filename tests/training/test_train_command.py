@@ -6,9 +6,9 @@ import keras
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from matplotlib.figure import Figure
 from PIL import Image
-from typer.testing import CliRunner
 
 import convtwin
 from convtwin.cli.commands import app

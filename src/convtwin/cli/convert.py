@@ -1,9 +1,9 @@
 """`convtwin convert`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from convtwin.cli import options
 from convtwin.cli.quiet import start_keras_quietly
@@ -16,30 +16,22 @@ _OTHER_FORMATS = (
 )
 
 
+@click.command(epilog="Example: convtwin convert torchvision:resnet18 -o resnet18.keras")
+@click.argument("source", help=options.MODELS)
+@options.output("FILE|DIR", "A .keras file, or a folder for model.py and its weights.")
+@options.opening
+@options.untrained
+@click.option("--dynamic", is_flag=True, help="Make a port that takes any image size.")
+@click.option("--fuse", is_flag=True, help="Make a faster port, for inference only.")
+@options.force
 def convert(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help=options.MODELS)],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output",
-            "-o",
-            callback=options.expanded,
-            help="A .keras file, or a folder for model.py and its weights.",
-        ),
-    ],
-    inputs: options.Inputs = None,
-    size: options.Size = None,
-    weights: options.Weights = None,
-    keys: options.Keys = None,
-    dynamic: Annotated[
-        bool, typer.Option("--dynamic", help="Make a port that takes any image size.")
-    ] = False,
-    fuse: Annotated[
-        bool, typer.Option("--fuse", help="Make a faster port, for inference only.")
-    ] = False,
-    trust: options.Trust = False,
-    untrained: options.Untrained = False,
-    force: options.Force = False,
+    source: str,
+    output: Path,
+    untrained: bool,
+    dynamic: bool,
+    fuse: bool,
+    force: bool,
+    **opening: Any,
 ) -> None:
     """Port a model to the other framework, checking every layer."""
     from convtwin import ConvtwinError
@@ -60,8 +52,7 @@ def convert(
         )
     check_output(output, force, folder=not as_file)
     with results_only():
-        subjects = Subjects([source], weights, keys, trust, [untrained], inputs, size)
-        (model,), example = subjects.open()
+        (model,), example = Subjects([source], [untrained], **opening).open()
         if is_keras(model) and as_file:
             raise ConvtwinError(
                 f"Cannot write {output}: {source} is a Keras model, so its port is PyTorch, which "

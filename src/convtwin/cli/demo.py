@@ -1,17 +1,14 @@
 """`convtwin demo`."""
 
-from typing import Annotated
+import click
 
-import typer
-
+from convtwin.cli import options
 from convtwin.cli.quiet import start_keras_quietly
 
 
-def demo(
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, help="Seeds the split, weights and batches.")
-    ] = 0,
-) -> None:
+@click.command(epilog="Example: convtwin demo --seed 1")
+@options.seed("Seeds the split, weights and batches.")
+def demo(seed: int) -> None:
     """Train a CNN in PyTorch, move it to Keras, and see a hand-written port fail."""
     from convtwin.progress import announce
 

@@ -4,10 +4,10 @@ import os
 import shlex
 import sys
 import traceback
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-import typer
-from typer.core import TyperGroup
+import click
 
 from convtwin.cli.screen import in_flags, say
 
@@ -15,19 +15,18 @@ DIFFERENT, BAD_INPUT, OUR_FAULT = 1, 2, 3
 _CLOSED_PIPE = 141
 
 
-class Commands(TyperGroup):
+@contextmanager
+def with_exit_codes() -> Iterator[None]:
     """An error that the user can act on prints without a traceback."""
-
-    def invoke(self, ctx: Any) -> Any:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            _drop_stdout()
-            raise typer.Exit(_CLOSED_PIPE) from None
-        except Exception as error:
-            if type(error).__module__.startswith("typer."):  # bad usage, or an exit
-                raise
-            raise typer.Exit(_report(error)) from None
+    try:
+        yield
+    except (click.ClickException, click.exceptions.Exit):  # bad usage, or the help was shown
+        raise
+    except BrokenPipeError:
+        _drop_stdout()
+        sys.exit(_CLOSED_PIPE)
+    except Exception as error:
+        sys.exit(_report(error))
 
 
 def _report(error: Exception) -> int:

@@ -1,28 +1,27 @@
 """`convtwin layout`."""
 
+import os
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from convtwin.cli.options import Force, expanded
+from convtwin.cli import options
 from convtwin.cli.screen import say
 
 
-def layout(
-    path: Annotated[Path, typer.Argument(metavar="IN", help="An .npy or .npz file.")],
-    output: Annotated[
-        Path, typer.Argument(metavar="OUT", help="A file of the same kind.", callback=expanded)
-    ],
-    source: Annotated[
-        str, typer.Option("--from", metavar="LAYOUT", help="Such as NHWC, CHW, NCL or OIHW.")
-    ],
-    target: Annotated[
-        str, typer.Option("--to", metavar="LAYOUT", help="The same axes in another order.")
-    ],
-    force: Force = False,
-) -> None:
+@click.command(epilog="Example: convtwin layout in.npy out.npy --from NHWC --to NCHW")
+@click.argument("path", type=options.path, metavar="IN", help="An .npy or .npz file.")
+@click.argument("output", type=options.path, metavar="OUT", help="A file of the same kind.")
+@click.option(
+    "--from", "source", required=True, metavar="LAYOUT", help="Such as NHWC, CHW, NCL or OIHW."
+)
+@click.option(
+    "--to", "target", required=True, metavar="LAYOUT", help="The same axes in another order."
+)
+@options.force
+def layout(path: Path, output: Path, source: str, target: str, force: bool) -> None:
     """Reorder the axes of saved arrays. An .npy file may be larger than memory."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads, for nothing
     from convtwin.files import check_output
     from convtwin.files.arrays import convert_file
 

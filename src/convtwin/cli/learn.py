@@ -1,11 +1,11 @@
 """`convtwin learn`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from convtwin.cli.options import Force, expanded
+from convtwin.cli import options
 from convtwin.cli.quiet import keras_kept_quiet
 from convtwin.cli.screen import say
 
@@ -13,24 +13,17 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 
-def learn(
-    name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="The lesson to run. Without it, list them.")
-    ] = None,
-    html: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR|FILE",
-            help="Write all lessons as an offline site, or the lesson NAME as one .html file.",
-            callback=expanded,
-        ),
-    ] = None,
-    image: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Teach on your own picture.", callback=expanded),
-    ] = None,
-    force: Force = False,
-) -> None:
+@click.command(epilog="Example: convtwin learn same-padding")
+@click.argument("name", required=False, help="The lesson to run. Without it, list them.")
+@click.option(
+    "--html",
+    type=options.path,
+    metavar="DIR|FILE",
+    help="Write all lessons as an offline site, or the lesson NAME as one .html file.",
+)
+@click.option("--image", type=options.path, metavar="FILE", help="Teach on your own picture.")
+@options.force
+def learn(name: str | None, html: Path | None, image: Path | None, force: bool) -> None:
     """Learn convolution and the pitfalls of porting, from pictures computed on the spot."""
     from rich.console import Console
 
@@ -42,10 +35,10 @@ def learn(
     lesson = catalogue.find(name) if name else None
     if lesson and html and html.suffix.lower() != ".html":
         message = "For one lesson name an .html file. For the whole site, leave out NAME."
-        raise typer.BadParameter(message, param_hint="--html")
+        raise click.BadParameter(message, param_hint="--html")
     if image and not (lesson.photo if lesson else html):
         message = "It needs a lesson that `convtwin learn` marks with *, or the whole site."
-        raise typer.BadParameter(message, param_hint="--image")
+        raise click.BadParameter(message, param_hint="--image")
     if not (lesson or html):
         terminal.show_catalogue(Console())
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-import typer
+import click
 
 _FLAGS = {
     r"\b(dynamic|partial|trust)=True": r"--\1",
@@ -39,7 +39,7 @@ def in_flags(text: str) -> str:
 def say(text: str, *, err: bool = False) -> None:
     from convtwin.layouts.errors import printable  # late: layouts loads NumPy
 
-    typer.echo("\n".join(map(printable, text.split("\n"))), err=err)
+    click.echo("\n".join(map(printable, text.split("\n"))), err=err)
 
 
 def show(renderable: Any) -> None:
@@ -49,7 +49,7 @@ def show(renderable: Any) -> None:
     with console.capture() as captured:
         console.print(renderable)
     lines = (line.rstrip(" ") for line in in_flags(captured.get()).split("\n"))
-    typer.echo("\n".join(lines), nl=False, color=True)
+    click.echo("\n".join(lines), nl=False, color=True)
 
 
 @contextmanager

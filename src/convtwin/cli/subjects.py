@@ -35,17 +35,17 @@ class Subjects:
     """`untrained` has an entry for each model."""
 
     models: Sequence[str]
-    weights: list[str] | None
-    keys: list[str] | None
-    trust: bool
     untrained: Sequence[bool]
-    inputs: list[str] | None
+    inputs: Sequence[str]
     size: str | None
+    weights: Sequence[str]
+    keys: Sequence[str]
+    trust: bool
 
     def open(self) -> tuple[list[Any], Any]:
         """The models, and an example in the first one's layout."""
         requests = self._requests()
-        inputs, size = list(map(read_input, self.inputs or ())), _image_size(self.size)
+        inputs, size = list(map(read_input, self.inputs)), _image_size(self.size)
         opened = list(map(_open_quietly, requests))
         models = [each.model for each in opened]
         example = _example(opened, inputs, size)
@@ -68,7 +68,7 @@ class Subjects:
 
     def _requests(self) -> list[Request]:
         specs = list(map(parse, self.models))
-        weights, keys = self.weights or [], self.keys or []
+        weights, keys = self.weights, self.keys
         if len(weights) > len(specs):
             raise ConvtwinError("Give --weights at most once for each model.")
         if keys and len(keys) != len(weights):

@@ -1,63 +1,74 @@
 """`convtwin train`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal, get_args
 
-import typer
+import click
 
-from convtwin.cli.options import Force, expanded
+from convtwin.cli import options
 from convtwin.cli.quiet import start_keras_quietly
 from convtwin.cli.screen import say
 from convtwin.models.choices import BATCH_SIZE, EPOCHS, ROTATION, Architecture, DataName, Framework
 
 
+@click.command(epilog="Example: convtwin train mnist --framework both -o runs/mnist")
+@click.argument("data", type=click.Choice(get_args(DataName)), help="The data set.")
+@click.option(
+    "--framework",
+    type=click.Choice([*get_args(Framework), "both"]),
+    required=True,
+    help="With both, the twins start alike and see the same batches.",
+)
+@options.output("DIR", "For the model, its history and two pictures.")
+@click.option(
+    "--model",
+    type=click.Choice(get_args(Architecture)),
+    default="cnn",
+    show_default=True,
+    help="Which twin to train.",
+)
+@click.option(
+    "--data",
+    "source",
+    type=options.path,
+    metavar="DIR|FILE",
+    show_default="download to a cache",
+    help="A torchvision root, gzipped or unpacked, or an .npz with x_train, y_train, x_test and "
+    "y_test. It is only read.",
+)
+@click.option(
+    "--epochs",
+    type=click.IntRange(1),
+    metavar="N",
+    show_default=", ".join(f"{count} for {name}" for name, count in EPOCHS.items()),
+    help="Passes over the training images.",
+)
+@click.option(
+    "--batch-size",
+    type=click.IntRange(1),
+    default=BATCH_SIZE,
+    metavar="N",
+    show_default=True,
+    help="Images in each step.",
+)
+@options.seed("Seeds the weights, batches and dropout.")
+@click.option(
+    "--augment",
+    is_flag=True,
+    help=f"Rotate by up to {ROTATION} degrees, and flip photographs (never digits).",
+)
+@options.force
 def train(
-    data: Annotated[DataName, typer.Argument(metavar="mnist|cifar10", help="The data set.")],
-    framework: Annotated[
-        Literal["torch", "keras", "both"],
-        typer.Option(help="With both, the twins start alike and see the same batches."),
-    ],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="DIR",
-            help="For the model, its history and two pictures.",
-            callback=expanded,
-        ),
-    ],
-    model: Annotated[Architecture, typer.Option(help="Which twin to train.")] = "cnn",
-    source: Annotated[
-        Path | None,
-        typer.Option(
-            "--data",
-            metavar="DIR|FILE",
-            help="A torchvision root, gzipped or unpacked, or an .npz with x_train, y_train, "
-            "x_test and y_test. It is only read.",
-            show_default="download to a cache",
-        ),
-    ] = None,
-    epochs: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            help="Passes over the training images.",
-            show_default=", ".join(f"{count} for {name}" for name, count in EPOCHS.items()),
-        ),
-    ] = None,
-    batch_size: Annotated[int, typer.Option(min=1, help="Images in each step.")] = BATCH_SIZE,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, help="Seeds the weights, batches and dropout.")
-    ] = 0,
-    augment: Annotated[
-        bool,
-        typer.Option(
-            "--augment",
-            help=f"Rotate by up to {ROTATION} degrees, and flip photographs (never digits).",
-        ),
-    ] = False,
-    force: Force = False,
+    data: DataName,
+    framework: Framework | Literal["both"],
+    output: Path,
+    model: Architecture,
+    source: Path | None,
+    epochs: int | None,
+    batch_size: int,
+    seed: int,
+    augment: bool,
+    force: bool,
 ) -> None:
     """Train a hand-written twin in PyTorch, in Keras or in both."""
     from convtwin.models.sources import load

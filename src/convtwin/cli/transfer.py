@@ -1,42 +1,38 @@
 """`convtwin transfer`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from convtwin.cli import options
 from convtwin.cli.endings import DIFFERENT
 from convtwin.cli.screen import results_only, say, show
 
 
+@click.command(epilog="Example: convtwin transfer model.h5 net.py:Net -o net.pt")
+@click.argument("source", help=options.MODELS)
+@click.argument("target", help="Its twin, which needs no weights.")
+@options.output(
+    "FILE", "For the target: .keras or .weights.h5 in Keras; .pt, .pth or .safetensors in PyTorch."
+)
+@options.opening
+@options.untrained
+@options.pairs
+@click.option("--partial", is_flag=True, help="Leave layers that have no partner, and list them.")
+@options.everything
+@options.force
 def transfer(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help=options.MODELS)],
-    target: Annotated[
-        str, typer.Argument(metavar="TARGET", help="Its twin, which needs no weights.")
-    ],
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output",
-            "-o",
-            callback=options.expanded,
-            help="For the target: .keras or .weights.h5 in Keras; .pt, .pth or .safetensors in "
-            "PyTorch.",
-        ),
-    ],
-    inputs: options.Inputs = None,
-    size: options.Size = None,
-    weights: options.Weights = None,
-    keys: options.Keys = None,
-    pairs: options.Pairs = None,
-    partial: Annotated[
-        bool, typer.Option("--partial", help="Leave layers that have no partner, and list them.")
-    ] = False,
-    everything: options.Everything = False,
-    trust: options.Trust = False,
-    untrained: options.Untrained = False,
-    force: options.Force = False,
+    source: str,
+    target: str,
+    output: Path,
+    untrained: bool,
+    pairs: dict[str, str] | None,
+    partial: bool,
+    everything: bool,
+    force: bool,
+    **opening: Any,
 ) -> None:
     """Copy a model's weights into its twin, check that the two agree, and save the twin."""
     import convtwin
@@ -46,16 +42,14 @@ def transfer(
     from convtwin.progress import announce
     from convtwin.reports.terminal import render
 
-    paired = options.layer_pairs(pairs)
     format_of(output)
     check_output(output, force)
     with results_only():
-        subjects = Subjects([source, target], weights, keys, trust, [untrained, True], inputs, size)
-        (model, twin), example = subjects.open()
+        (model, twin), example = Subjects([source, target], [untrained, True], **opening).open()
         format_of(output, twin)
         announce("Pairing and checking the layers...")
         try:
-            report = convtwin.transfer(model, twin, example, pairs=paired, partial=partial)
+            report = convtwin.transfer(model, twin, example, pairs=pairs, partial=partial)
         except convtwin.MismatchError as error:
             report, done = error.report, False
         else:
@@ -65,5 +59,5 @@ def transfer(
     show(render(report, everything))
     if not done:
         say(f"The weights were not transferred, and {output} was not written.", err=True)
-        raise typer.Exit(DIFFERENT)
+        sys.exit(DIFFERENT)
     say(f"Wrote {output}")
