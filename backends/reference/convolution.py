@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
+import scipy  # which loads `signal`, a second's work, on first use
 from numpy.typing import ArrayLike
-from scipy import signal
 
 from convtwin.backends.reference.arrays import Floats, along, feature_map, floats, per_axis
 from convtwin.backends.reference.windows import (
@@ -128,7 +128,7 @@ def _filter(
 
 
 def _by_scipy(x: Floats, kernel: Floats, windows: list[Window], groups: int, flip: bool) -> Floats:
-    apply: Callable[..., Any] = signal.convolve if flip else signal.correlate
+    apply: Callable[..., Any] = scipy.signal.convolve if flip else scipy.signal.correlate
     kernel = _spread(kernel, [window.dilation for window in windows])
     if flip:
         kernel = kernel[:, ::-1]  # SciPy flips every axis, and channels must keep their order.

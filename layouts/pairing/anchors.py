@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from convtwin.layouts.graph import ops
+from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.core import Graph, Node, Value, Weight
 
 LAYERS = (ops.Conv, ops.ConvTranspose, ops.Linear, ops.Recurrent)
@@ -95,6 +95,8 @@ def anchors_of(graph: Graph) -> list[Anchor]:
 def _is_layer(node: Node, weights: list[Weight], follows_a_layer: bool) -> bool:
     if isinstance(node.op, LAYERS):
         return not node.inputs[1].live
+    if isinstance(node.op, NORMS):  # even without weights, since its twin may have them
+        return True
     floats = [weight for weight in weights if weight.is_float]
     # Fixed numbers applied straight to the input are preprocessing, which has many spellings.
     learned = follows_a_layer or any(weight.trainable for weight in floats)
@@ -110,11 +112,19 @@ def _key(node: Node, weights: list[Weight]) -> Hashable:
     if isinstance(op, LAYERS):
         return type(op).__name__, node.inputs[1].shape
     if isinstance(op, NORMS):
-        return type(op).__name__, math.prod(node.inputs[1].shape)
+        return type(op).__name__, _norm_size(op, node.output)
     if is_prelu(node):  # one slope, one a channel or one a cell
         return "prelu"
     sizes = tuple(math.prod(weight.shape) for weight in weights if weight.is_float)
     return type(op).__name__, getattr(op, "function", None), sizes
+
+
+def _norm_size(op: ops.BatchNorm | ops.LayerNorm | ops.GroupNorm, x: Value) -> int:
+    """How many cells its scale has, or would have."""
+    if isinstance(op, ops.GroupNorm):
+        return int(shapes.channels(op, x))
+    axes = op.axes if isinstance(op, ops.LayerNorm) else (op.axis,)
+    return math.prod(int(x.shape[axis]) for axis in axes)
 
 
 def _name_apart(anchors: list[Anchor]) -> None:

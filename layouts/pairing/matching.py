@@ -12,7 +12,7 @@ from difflib import get_close_matches
 
 from convtwin.layouts.errors import ConvtwinError, printable
 from convtwin.layouts.graph.core import Graph
-from convtwin.layouts.pairing.anchors import Anchor, anchors_of
+from convtwin.layouts.pairing.anchors import NORMS, Anchor, anchors_of
 from convtwin.layouts.pairing.likeness import Surroundings, likeness
 
 Pair = tuple[Anchor, Anchor]
@@ -68,6 +68,11 @@ class _Front:
         for anchor in [anchor for i, anchor in enumerate(self.open) if mask >> i & 1]:
             self.settle(anchor, None)
 
+    def unpaired(self) -> list[Anchor]:
+        """A norm without weights needs no partner: its twin may be a formula."""
+        left = [*self.left, *self.open]
+        return [x for x in left if len(x.node.inputs) > 1 or not isinstance(x.node.op, NORMS)]
+
     def fed_by(self, anchor: Anchor) -> tuple[set[int | None], frozenset[int]]:
         return {self.number.get(earlier) for earlier in anchor.before}, anchor.inputs
 
@@ -101,7 +106,7 @@ def pair(
             result.pairs.append((x, y))
     order = {anchor: position for position, anchor in enumerate(first.anchors)}
     result.pairs.sort(key=lambda both: order[both[0]])
-    result.only_a, result.only_b = [*first.left, *first.open], [*second.left, *second.open]
+    result.only_a, result.only_b = first.unpaired(), second.unpaired()
     return result
 
 
@@ -127,7 +132,8 @@ def _best(
 
     def is_rival(one: Pair, other: Pair) -> bool:
         # Two calls of one shared layer are not a choice between weights.
-        differ = any(p.weights != q.weights for p, q in zip(one, other, strict=True))
+        layers = zip(one, other, strict=True)
+        differ = any(p is not q and not (p.weights and p.weights == q.weights) for p, q in layers)
         return differ and bool(set(one) & set(other))
 
     clear = next((one for one in best if not any(is_rival(one, other) for other in best)), None)
@@ -166,7 +172,9 @@ def _impose(given: Mapping[str, str], xs: list[Anchor], ys: list[Anchor]) -> Non
     for names in given.items():
         chosen = [*_named(names[0], xs, "first"), *_named(names[1], ys, "second")]
         if len({anchor.key for anchor in chosen}) > 1:
-            shapes = " and ".join(str(x.weights[0].shape) for x in (chosen[0], chosen[-1]))
+            shapes = " and ".join(
+                str((*x.weights, x.node.output)[0].shape) for x in (chosen[0], chosen[-1])
+            )
             raise ConvtwinError(
                 printable(f"`pairs` joins {names[0]!r} and {names[1]!r}, ")
                 + f"but they differ in kind or shape: {shapes}."

@@ -1,10 +1,14 @@
 """What `compare` finds, and what it must not."""
 
+import copy
+
 import keras
 import numpy as np
+import pytest
 import torch
 from keras import layers
 from torch import nn
+from torchvision.ops import Permute
 
 import convtwin
 from support.torch_models import Net
@@ -164,5 +168,34 @@ def test_layers_with_the_same_options_and_weights_have_no_error_of_their_own():
     module = Net(forward, conv=nn.Conv2d(3, 3, 1), dense=nn.Linear(432, 2500))
     model = convtwin.to_keras(module, X, verify=False)
     assert {row.same_input_error for row in convtwin.compare(module, model, X).layers} == {0}
-    module.dense.weight.data[-1, -1] += 1
+    module.dense.weight.data[-1] += 1
     assert causes(convtwin.compare(module, model, X)) == ["weights-differ"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expected"),
+    [
+        (lambda k: k.flip(1, 2, 3), ["kernel-flipped", "channel-order"]),
+        (lambda k: k.flip(1).mT, ["kernel-axes", "channel-order"]),
+        (lambda k: k * 1.0001, ["weights-differ"]),
+    ],
+)
+def test_each_mishap_of_a_kernel_is_named(spoil, expected):
+    module = nn.Conv2d(3, 4, 3)
+    twin = copy.deepcopy(module)
+    twin.weight.data = spoil(module.weight.data)
+    assert causes(convtwin.compare(module, twin, X)) == expected
+
+
+@pytest.mark.parametrize("norm", [nn.GroupNorm(2, 4), nn.InstanceNorm2d(4), nn.Identity()])
+@pytest.mark.parametrize("dense", [False, True])
+def test_another_kind_of_norm_is_one_finding(norm, dense):
+    def with_norm(norm):
+        return nn.Sequential(conv, norm, nn.ReLU(), tail)
+
+    to_last, to_first = Permute([0, 2, 3, 1]), Permute([0, 3, 1, 2])
+    conv = nn.Conv2d(3, 4, 3)
+    tail = nn.Sequential(to_last, nn.Linear(4, 2), to_first) if dense else nn.Conv2d(4, 2, 3)
+    other = with_norm(nn.Sequential(to_last, nn.LayerNorm(4), to_first))
+    (finding,) = convtwin.compare(with_norm(norm), other, X).findings
+    assert (finding.cause, finding.b) == ("structure", "1.1")

@@ -165,3 +165,44 @@ def test_a_large_target_is_restored_from_a_file_or_else_from_memory(folder, tmp_
         convtwin.transfer(classifier(), target, X)
     assert same_bits(before, weights_of(target))
     assert not list(tmp_path.iterdir())
+
+
+def with_head(*steps):
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), *steps)
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh(), nn.ReLU6(), nn.Identity()])
+def test_partial_refuses_another_activation_before_the_new_head(activation):
+    target = with_head(activation, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4, 2))
+    with pytest.raises(convtwin.MismatchError) as raised:
+        convtwin.transfer(classifier(), target, X, partial=True)
+    assert causes(raised.value.report) == ["activation"]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        [],
+        [nn.ReLU()],
+        [nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Dropout(), nn.Linear(4, 2)],
+        [nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(4, 1, 1), nn.Sigmoid()],
+        [nn.ReLU(), Net(lambda m, x: x.clamp(min=0.1).pow(3).mean((2, 3))), nn.Linear(4, 2)],
+    ],
+)
+def test_partial_leaves_the_form_of_the_new_head_free(head):
+    source, target = classifier(), with_head(*head)
+    convtwin.transfer(source, target, X, partial=True)
+    assert_same_output(source[:2], target[:2], X)
+
+
+def test_partial_refuses_a_backbone_that_does_not_do_what_was_read():
+    class Odd(nn.Module):
+        def forward(self, x):
+            return x.tanh()
+
+    convtwin.register(Odd)(lambda module, x: x.relu())
+    target = with_head(Odd(), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 2, 1))
+    with pytest.raises(convtwin.MismatchError, match="do not show"):
+        convtwin.transfer(
+            with_head(nn.ReLU(), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 3, 1)), target, X, partial=True
+        )

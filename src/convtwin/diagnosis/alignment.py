@@ -12,7 +12,8 @@ import numpy as np
 
 from convtwin.diagnosis.steps import Step, aspect_of, same_setting
 from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Value
+from convtwin.layouts.graph.core import Node, Value
+from convtwin.layouts.pairing.anchors import NORMS
 from convtwin.layouts.pairing.likeness import commutes
 from convtwin.twins.recompute import NotComputable, fitted
 
@@ -37,6 +38,10 @@ class Link:
     @property
     def steps(self) -> list[Step]:
         return [step for step in (self.step_a, self.step_b) if step]
+
+    @property
+    def nodes(self) -> set[Node]:
+        return {node for step in self.steps for node in step.nodes}
 
     def walk(self) -> Iterator["Link"]:
         """Upstream first."""
@@ -75,14 +80,20 @@ class Aligner:
                     aspects = _differences(x, y)
                     if order != tuple(sorted(order)) and not commutes(x.op):
                         aspects.append(ORDER)
-                    cost = len(aspects) / 2 if x.family == y.family else 1.5
+                    akin = x.family == y.family or {x.family, y.family} <= set(NORMS)
+                    cost = len(aspects) / 2 if akin else 1.5
                     yield Link(a, b, x, y, found, aspects, cost + sum(c.cost for c in found))
-        for operand in x.inputs if x else ():
-            if child := self.align(operand, b, depth):
-                yield Link(a, b, x, None, [child], [WHOLE_STEP], 1 + child.cost)
-        for operand in y.inputs if y else ():
-            if child := self.align(a, operand, depth):
-                yield Link(a, b, None, y, [child], [WHOLE_STEP], 1 + child.cost)
+        if x:
+            for child in filter(None, (self.align(operand, b, depth) for operand in x.inputs)):
+                yield Link(a, b, x, None, [child], [WHOLE_STEP], _cost_alone(x) + child.cost)
+        if y:
+            for child in filter(None, (self.align(a, operand, depth) for operand in y.inputs)):
+                yield Link(a, b, None, y, [child], [WHOLE_STEP], _cost_alone(y) + child.cost)
+
+
+def _cost_alone(step: Step) -> float:
+    """A transpose is often the layout pass's own, and should not keep two layers from meeting."""
+    return 0.3 if step.only_transposes else 1
 
 
 def _orders(x: Step, y: Step) -> Iterator[tuple[int, ...]]:

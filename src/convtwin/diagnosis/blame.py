@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 
-from convtwin.diagnosis.alignment import WHOLE_STEP
-from convtwin.diagnosis.causes import cause_of
+from convtwin.diagnosis.causes import causes_of
 from convtwin.diagnosis.echoes import Echoes
 from convtwin.diagnosis.explaining import Explanation
 from convtwin.diagnosis.ledger import Ledger, with_evidence
-from convtwin.diagnosis.steps import ARRANGEMENT, has_bias, is_about_weights
+from convtwin.diagnosis.steps import ARRANGEMENT
 from convtwin.diagnosis.stretches import Verdict
 from convtwin.diagnosis.wording.findings import finding, last_step
 from convtwin.diagnosis.wording.names import kind_of
@@ -17,8 +16,6 @@ from convtwin.reports.model import Cause
 from convtwin.twins.pairs import Twins
 from convtwin.twins.side import Side
 
-_MAX_UNLIKE_STEPS = 3  # more than these around a layer with no partner are one other design
-
 
 class Blame:
     def __init__(self, twins: Twins, ledger: Ledger, partner: Mapping[Value, Value]) -> None:
@@ -26,39 +23,23 @@ class Blame:
         self._echoes = Echoes(ledger, partner)
 
     def explained(self, explanation: Explanation, verdict: Verdict, partial: bool) -> None:
-        causes = {edit: cause_of(*edit) for edit in explanation.edits}
-        unlike = [link for link, aspect in causes if aspect == WHOLE_STEP]
-        redesigned = len(unlike) > _MAX_UNLIKE_STEPS and any(
-            step.node in self.ledger.unpaired for link in unlike for step in link.steps
-        )
-        for (link, aspect), cause in causes.items():
-            nodes = {node for step in link.steps for node in step.nodes}
-            self.ledger.blamed |= nodes & self.ledger.unpaired
-            if redesigned and link in unlike and not nodes & self.ledger.unpaired:
+        """With `partial`, layers that have no partner are no fault."""
+        ledger = self.ledger
+        faults = [(*edit, cause) for edit in explanation.edits for cause in causes_of(*edit)]
+        for link, aspect, cause in faults:
+            ledger.blamed |= link.nodes & ledger.unpaired
+            if partial and link.nodes & ledger.unpaired:
                 continue
-            if nodes & self.ledger.spoiled and is_about_weights(aspect):
+            if self._echoes.is_echo((link, aspect, cause), faults, verdict):
                 continue
-            if self._echoes.is_echo(link, aspect, verdict) or (
-                partial and nodes & self.ledger.unpaired
-            ):
-                continue
-            others = {found for (other, _), found in causes.items() if other is link}
-            if (
-                cause is Cause.MISSING_BIAS
-                and Cause.WEIGHTS_DIFFER in others
-                and all(map(has_bias, link.steps))
-            ):
-                continue  # an untrained layer, whose bias starts at zero
             if cause is Cause.WRONG_AXIS and link.steps[0].family == ARRANGEMENT:
                 self._echoes.turned |= {explanation.root.a, explanation.root.b}
             # A kernel and its bias, or stride and dilation, may be one fault of one layer.
             key = cause, *(step.node for step in link.steps)
-            if key not in self.ledger.findings:
-                found = finding(self.ledger.a, self.ledger.b, link, aspect, cause)
-                self.ledger.findings[key] = with_evidence(
-                    found, explanation.without((link, aspect))
-                )
-            self.ledger.blamed |= nodes
+            if key not in ledger.findings:
+                found = finding(ledger.a, ledger.b, link, aspect, cause)
+                ledger.findings[key] = with_evidence(found, explanation.without((link, aspect)))
+            ledger.blamed |= link.nodes
 
     def unexplained(self, a: Value, b: Value, verdict: Verdict) -> None:
         def suspect(side: Side, value: Value, nodes: list[Node]) -> Node | None:

@@ -22,7 +22,14 @@ _BY_ASPECT = {
 _AFFINE = {"add", "subtract", "multiply", "divide", "negative"}
 
 
-def cause_of(link: Link, aspect: str) -> Cause:
+def causes_of(link: Link, aspect: str) -> list[Cause]:
+    """One, unless a kernel has had several mishaps."""
+    if aspect == "matrix" and link.step_a and link.step_b:
+        return explain_matrix(link.step_a, link.step_b)
+    return [_cause_of(link, aspect)]
+
+
+def _cause_of(link: Link, aspect: str) -> Cause:
     x, y = link.step_a, link.step_b
     steps = link.steps
     kind = steps[0].family
@@ -44,8 +51,6 @@ def cause_of(link: Link, aspect: str) -> Cause:
         return Cause.RESIZE if kind is ops.Resize else Cause.STRUCTURE
     if aspect == "fill":
         return Cause.POOL_PAD_VALUE if kind is ops.Pool else Cause.PADDING
-    if aspect == "matrix":
-        return explain_matrix(x, y)
     if aspect in ("bias", "weights") or aspect.startswith("operand"):
         names = [name for name in x.settings if aspect_of(name) == aspect]
         return explain_vectors(x, y, names)

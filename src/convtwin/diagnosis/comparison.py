@@ -6,6 +6,7 @@ import numpy as np
 
 from convtwin.capture import rounding
 from convtwin.diagnosis import symptoms
+from convtwin.diagnosis.backbone import Backbone
 from convtwin.diagnosis.blame import Blame
 from convtwin.diagnosis.explaining import explain
 from convtwin.diagnosis.ledger import Ledger
@@ -38,9 +39,10 @@ class Comparison:
         symptoms.inspect_each_side(ledger)
         for x, y in pairing.pairs:
             self._compare_layers(x.node, y.node, (x.name, y.name))
+        backbone_error = self._compare_backbones() if self.partial and ledger.unpaired else None
         error = self._compare_outputs()
-        if not ledger.findings and not (self.partial and ledger.unpaired):
-            self._account_for(error)
+        if not ledger.findings:
+            self._account_for(error if backbone_error is None else backbone_error)
         for anchor in () if self.partial else (*pairing.only_a, *pairing.only_b):
             if anchor.node not in ledger.blamed:
                 ledger.note(f"{anchor.name} has no partner in the other model.")
@@ -108,6 +110,13 @@ class Comparison:
         if is_pointwise(first) and len(x.inputs) != len(y.inputs):
             return self.ledger.partner.get(first) is second
         return isinstance(first.op, ops.PixelShuffle) or isinstance(second.op, ops.PixelShuffle)
+
+    def _compare_backbones(self) -> float:
+        """Up to the heads that have no partner. It gives the error that has accumulated there."""
+        backbone = Backbone(self.twins, self.stretches, self.ledger.unpaired)
+        for a, b in backbone.unlike_activations():
+            self._conclude(a, b, self._check(a, b))
+        return backbone.error()
 
     def _compare_outputs(self) -> float | None:
         """The largest accumulated error, if all of them have one."""

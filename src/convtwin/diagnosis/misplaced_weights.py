@@ -1,6 +1,7 @@
 """What happened to weights that differ: which rearrangement, if any, turns one into the other."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -52,22 +53,34 @@ def is_first_layer(step: Step) -> bool:
     return not any(isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear) for node in nodes)
 
 
-def explain_matrix(x: Step, y: Step) -> Cause:
+def explain_matrix(x: Step, y: Step) -> list[Cause]:
+    """The fewest mistakes that turn one kernel into the other."""
     a, b = x.settings["matrix"], y.settings["matrix"]
     if isinstance(x.op, ops.Recurrent):
-        return _explain_recurrent(x, a, b)
-    if not _equal(np.sort(a, None), np.sort(b, None)):
-        return Cause.WEIGHTS_DIFFER
-    space = range(2, a.ndim)
-    flips = (axes for count in space for axes in itertools.combinations(space, count - 1))
-    if any(_equal(np.flip(a, axes), b) for axes in flips):
-        return Cause.KERNEL_FLIPPED
-    if a.shape[1] == 3 and is_first_layer(x) and _equal(a[:, ::-1], b):
-        return Cause.CHANNEL_ORDER
-    for axis, forward in ((1, False), (0, True)):
-        if _same_slices(a, b, axis ^ isinstance(x.op, ops.ConvTranspose)):
-            return _reordering(x, y, forward) or Cause.KERNEL_AXES
-    return Cause.KERNEL_AXES
+        return [_explain_recurrent(x, a, b)]
+    if _equal(a, b) or not _equal(np.sort(a, None), np.sort(b, None)):
+        return [Cause.WEIGHTS_DIFFER]
+    reversals = list(_reversals(x, a))
+    for undone, causes in reversals:
+        if _equal(undone, b):
+            return causes
+    for undone, causes in reversals:
+        if a.ndim > 3 and _equal(undone.swapaxes(-1, -2), b):
+            return [Cause.KERNEL_AXES, *causes]
+        for axis, forward in ((1, False), (0, True)):
+            if _same_slices(undone, b, axis ^ isinstance(x.op, ops.ConvTranspose)):
+                return [_reordering(x, y, forward) or Cause.KERNEL_AXES, *causes]
+    return [Cause.KERNEL_AXES]
+
+
+def _reversals(step: Step, kernel: np.ndarray) -> Iterator[tuple[np.ndarray, list[Cause]]]:
+    """The kernel reversed along no axis, then one, and so on, with what that mistake is called."""
+    suspects = dict.fromkeys(range(2, kernel.ndim), Cause.KERNEL_FLIPPED)
+    if kernel.shape[1] == 3 and is_first_layer(step):
+        suspects[1] = Cause.CHANNEL_ORDER
+    for count in range(len(suspects) + 1):
+        for axes in itertools.combinations(suspects, count):
+            yield np.flip(kernel, axes), list(dict.fromkeys(suspects[axis] for axis in axes))
 
 
 def _reordering(x: Step, y: Step, forward: bool) -> Cause | None:

@@ -46,6 +46,10 @@ class Step:
     def op(self) -> Any:
         return self.node.op
 
+    @property
+    def only_transposes(self) -> bool:
+        return all(isinstance(node.op, ops.Transpose) for node in self.nodes)
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         if isinstance(self.family, str):

@@ -62,8 +62,8 @@ def _pairing_notes(twins: Twins) -> Iterator[str]:
     partners = defaultdict(set)
     for x, y in pairs:
         partners[tuple(x.weights)].add(y.name)
-    for names in partners.values():
-        if len(names) > 1:
+    for weights, names in partners.items():
+        if weights and len(names) > 1:
             yield f"{' and '.join(sorted(names))} got copies of weights that the source shares."
 
 

@@ -55,8 +55,7 @@ def transfer(
         with undone_on_error() as write:
             for weight, array in _planned(plan):
                 write(weight, array)
-            names = {x.name: y.name for x, y in twins.pairing.pairs}
-            twins.b.trace.tensors.clear()  # of the old weights, and as large as the next trace
+            names = {x.name: y.name for x, y in twins.pairing.pairs if x.weights and y.weights}
             after = paired(twins.a, twins.b.again(), names if pairs else None, trust_values=True)
             report = Comparison(after, partial).report()
             report = accounted(report, twins, plan.notes, partial)
@@ -98,6 +97,6 @@ def check_pairing(twins: Twins) -> None:
         raise AmbiguousPairingError(
             {x.name: y.name for x, y in pairing.pairs if x.key in tied and x.before in places}
         )
-    if not pairing.pairs and (pairing.only_a or pairing.only_b):
+    if not any(x.weights for x, _ in pairing.pairs) and (pairing.only_a or pairing.only_b):
         report = Comparison(paired(twins.a, twins.b.again(), None, trust_values=False)).report()
         raise MismatchError(f"No weighted layer has a partner of its shape. {report}", report)

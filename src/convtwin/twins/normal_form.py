@@ -12,15 +12,19 @@ from convtwin.layouts.graph.flatten import fold_flatten_order
 from convtwin.layouts.graph.indexing import WHOLE
 from convtwin.layouts.graph.ops import Ints
 from convtwin.layouts.graph.simplify import simplify
+from convtwin.twins.cell_loops import with_recurrent_layers
+from convtwin.twins.norm_formulas import with_batch_norms
 from convtwin.twins.restating import restate
 
 
-def normal_form(graph: Graph, restated: frozenset[str]) -> Graph:
+def normal_form(graph: Graph, restated: frozenset[str], gathered: bool) -> Graph:
     """Channels first. `restated` names the weights of layers to be put in their twin's form."""
     # Gradients are compared by running the models, so here they may pass freely.
     stop, identity = ops.Elementwise("stop_gradient"), ops.Elementwise("identity")
     nodes = [replace(node, op=identity) if node.op == stop else node for node in graph.nodes]
     graph = simplify(graph.rebuilt(nodes, {}))
+    if gathered:
+        graph = simplify(with_recurrent_layers(with_batch_norms(graph)))
     if restated:
         nodes = [new for node in graph.nodes for new in restate(node, restated)]
         graph = simplify(graph.rebuilt(nodes, {}))

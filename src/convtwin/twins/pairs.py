@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Port, Value
 from convtwin.layouts.pairing.anchors import Anchor
 from convtwin.layouts.pairing.matching import Pairing, pair
 from convtwin.twins.feeding import input_partners, with_inputs_of
+from convtwin.twins.norm_formulas import may_hide_a_norm
 from convtwin.twins.recompute import NotComputable, behind
 from convtwin.twins.restating import to_restate
 from convtwin.twins.side import Side
@@ -76,21 +79,54 @@ class Twins:
 
 
 def paired(a: Side, b: Side, given: Mapping[str, str] | None, trust_values: bool) -> Twins:
-    def hold_same_values(x: Anchor, y: Anchor) -> bool:
-        """In any order, since a misplaced kernel is still that layer's."""
-        try:
-            first, second = (
-                np.sort(side.tensor(next(v for v in anchor.node.inputs if not v.live)), None)
-                for side, anchor in ((a, x), (b, y))
-            )
-        except NotComputable:
-            return False
-        return np.array_equal(first, second)
+    """With `trust_values`, layers that are alike pair by the weights that they hold."""
 
-    pairing = pair(a.graph, with_inputs_of(a, b), given, hold_same_values if trust_values else None)
-    if not a.restated and not b.restated:
-        names = to_restate(pairing)
-        if any(names):
-            first, second = (replace(x, restated=n) for x, n in zip((a, b), names, strict=True))
-            return paired(first, second, given, trust_values)
-    return Twins(a, b, pairing)
+    def twins_of(first: Side, second: Side) -> Twins:
+        tiebreak = partial(_hold_same_values, first, second) if trust_values else None
+        pairing = pair(first.graph, with_inputs_of(first, second), given, tiebreak)
+        return Twins(first, second, pairing)
+
+    twins = twins_of(a, b)
+    if any(spelt_out := _spell_layers_out(twins)):
+        sides = (
+            x.gathering() if wanted else x for x, wanted in zip((a, b), spelt_out, strict=True)
+        )
+        twins = max(twins, twins_of(*sides), key=_merit)
+    if not a.restated and not b.restated and any(names := to_restate(twins.pairing)):
+        twins = twins_of(replace(twins.a, restated=names[0]), replace(twins.b, restated=names[1]))
+    return twins
+
+
+def _hold_same_values(a: Side, b: Side, x: Anchor, y: Anchor) -> bool:
+    """In any order, since a misplaced kernel is still that layer's."""
+    try:
+        first, second = (
+            [side.tensor(value) for value in anchor.node.inputs if not value.live]
+            for side, anchor in ((a, x), (b, y))
+        )
+    except NotComputable:
+        return False
+    if not first or not second:
+        return False
+    return np.array_equal(np.sort(first[0], None), np.sort(second[0], None))
+
+
+def _spell_layers_out(twins: Twins) -> list[bool]:
+    """For each side, whether a loop or a formula may stand for a layer of the other."""
+    sides, left = (twins.a, twins.b), (twins.pairing.only_a, twins.pairing.only_b)
+    kinds = [{type(anchor.node.op) for anchor in own} for own in left]
+    formulas = [may_hide_a_norm(side.graph) for side in sides]
+    return [
+        not sides[i].gathered
+        and (
+            ops.Recurrent in kinds[i]
+            or (formulas[i] and (ops.BatchNorm in kinds[j] or formulas[j]))
+        )
+        for i, j in ((0, 1), (1, 0))
+    ]
+
+
+def _merit(twins: Twins) -> tuple[int, int]:
+    """Fewer layers without a partner, then more pairs."""
+    pairing = twins.pairing
+    return -len(pairing.only_a) - len(pairing.only_b), len(pairing.pairs)

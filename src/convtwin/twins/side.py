@@ -21,10 +21,11 @@ class Side:
     trace: Trace
     restated: frozenset[str] = frozenset()  # the weights of layers that take their twin's form
     input_orders: Mapping[int, Ints] = field(default_factory=dict)  # where the twin tells them
+    gathered: bool = False  # layers that it writes out as a formula or a loop are seen whole
 
     def __post_init__(self) -> None:
         self.framework = self.source.framework
-        graph = normal_form(self.trace.graph, self.restated)
+        graph = normal_form(self.trace.graph, self.restated, self.gathered)
         self.graph = with_input_orders(graph, self.input_orders)
         ports = zip(self.graph.outputs, self.trace.outputs, strict=True)
         self._outputs = {port.value: array.transpose(port.order) for port, array in ports}
@@ -36,7 +37,13 @@ class Side:
 
     def again(self) -> "Side":
         """After its weights have changed."""
-        return replace(self, trace=self.source.trace(self.trace.inputs, True))
+        return replace(self, trace=self.source.trace(self.trace.inputs, True, self.gathered))
+
+    def gathering(self) -> "Side":
+        """PyTorch's reader works out arithmetic on buffers, unless it is asked to follow it."""
+        keep = bool(self.trace.tensors)
+        trace = self.trace if self.is_keras else self.source.trace(self.trace.inputs, keep, True)
+        return replace(self, trace=trace, gathered=True)
 
     def recorded(self, value: Value) -> np.ndarray | None:
         """What the framework itself computed."""

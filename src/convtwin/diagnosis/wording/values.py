@@ -113,5 +113,7 @@ def describe(step: Step | None) -> str:
         groups = f" in {op.groups} groups" * (op.groups > 1)
         channels = f"from {inputs * op.groups} to {outputs} channels{groups}"
         return f"a convolution of size {short(kernel)} {channels}"
+    if isinstance(op, ops.GroupNorm):
+        return f"GroupNorm of {step.output.shape[1]} channels in {op.groups} groups"
     weights = [value.shape for value in step.node.inputs if not value.live]
     return kind_of(op) + (f" with weights {weights[0]}" if weights else "")

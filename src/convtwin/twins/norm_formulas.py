@@ -1,0 +1,109 @@
+"""Recognise a BatchNorm that is written out as arithmetic, as a frozen one often is."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.core import Graph, Node, Value, Weight
+from convtwin.layouts.pairing.anchors import stored_behind
+from convtwin.twins.recompute import NotComputable, behind, compute
+
+_ARITHMETIC = {ops.Elementwise(name) for name in ("add", "subtract", "multiply", "divide")}
+_MAX_STEPS = 4
+# By the number of weights: what they may be, beside the mean and the variance.
+_ROLES: dict[int, list[tuple[str, ...]]] = {
+    2: [()],
+    3: [("gamma",), ("beta",)],
+    4: [("gamma", "beta")],
+}
+
+
+def with_batch_norms(graph: Graph) -> Graph:
+    norms: dict[Node, Node] = {}
+    used: set[Node] = set()
+    for node in graph.nodes:
+        chain = [] if node in used else list(itertools.islice(_chain(graph, node), _MAX_STEPS))
+        while chain and not (norm := _as_batch_norm(graph, chain)):
+            chain.pop()
+        if chain and norm:
+            norms[chain[-1]] = norm
+            used.update(chain)
+    return graph.rebuilt((norms.get(node, node) for node in graph.nodes), {})
+
+
+def may_hide_a_norm(graph: Graph) -> bool:
+    """Whether it scales by a vector that no layer holds, or that was worked out while tracing."""
+    return any(
+        node.op in (ops.Elementwise("multiply"), ops.Elementwise("divide"))
+        and _is_step(node)
+        and any(
+            math.prod(x.shape) > 1 and not (isinstance(x, Weight) and x.trainable)
+            for x in node.inputs
+            if not x.live
+        )
+        for node in graph.nodes
+    )
+
+
+def _is_step(node: Node) -> bool:
+    live = [x.shape for x in node.inputs if x.live]
+    return node.op in _ARITHMETIC and live == [node.output.shape]
+
+
+def _chain(graph: Graph, node: Node) -> Iterator[Node]:
+    while _is_step(node):
+        yield node
+        if graph.use_count(node.output) != 1 or not graph.users[node.output]:
+            return
+        (node,) = graph.users[node.output]
+
+
+def _as_batch_norm(graph: Graph, chain: list[Node]) -> Node | None:
+    """The formula has many spellings, so each weight's role is told by what it does to numbers."""
+    (x,), y = (value for value in chain[0].inputs if value.live), chain[-1].output
+    operands = [value for node in chain for value in node.inputs if not value.live]
+    weights = list(dict.fromkeys(w for value in operands for w in stored_behind(graph, value)))
+    axes = {axis for value in operands for axis, size in enumerate(value.shape) if size != 1}
+    if len(weights) not in _ROLES or len(axes) != 1:
+        return None
+    (axis,) = axes
+    size = x.shape[axis]
+    if any(math.prod(weight.shape) != size for weight in weights):
+        return None
+    random = np.random.default_rng(0)
+    # Small, so that an epsilon shows beside the variance.
+    cells = dict(zip((x, *weights), 1e-3 + 1e-3 * random.random((5, size)), strict=False))
+    given: dict[Value, np.ndarray] = {w: cells[w].reshape(w.shape) for w in weights}
+    given[x] = cells[x].reshape([size if i == axis else 1 for i in range(x.rank)])
+    try:
+        actual = compute(graph, y, given.get).ravel()
+    except NotComputable:
+        return None
+    guesses = itertools.product(
+        _ROLES[len(weights)], itertools.permutations(weights), _numbers(graph, x, y)
+    )
+    for roles, order, epsilon in guesses:
+        held = dict(zip((*roles, "mean", "variance"), map(cells.__getitem__, order), strict=True))
+        normal = (cells[x] - held["mean"]) / np.sqrt(held["variance"] + epsilon)
+        if np.allclose(actual, normal * held.get("gamma", 1) + held.get("beta", 0), 1e-9, 1e-14):
+            op = ops.BatchNorm(axis, _as_typed(epsilon), 0, "gamma" in held, "beta" in held)
+            vectors = (weight.reshaped((size,)) for weight in order)
+            return replace(chain[-1], op=replace(op, frozen=True), inputs=(x, *vectors))
+    return None
+
+
+def _numbers(graph: Graph, x: Value, y: Value) -> list[float]:
+    """What may be the epsilon."""
+    nodes = behind(graph, y, lambda value: value is x)
+    operands = (v for node in nodes for v in node.inputs if isinstance(v, Weight))
+    found = (float(v.read().max()) for v in operands if v.is_constant)
+    return [*(number for number in found if number > 0), 0.0]
+
+
+def _as_typed(number: float) -> float:
+    """1e-05 for the float32 that is nearest to it."""
+    return float(f"{number:.7g}")
