@@ -19,9 +19,15 @@ class Source(Protocol):
     framework: str
     example: list[np.ndarray]
     open_axes: list[tuple[int, ...]]  # beside the batch, what the model itself leaves free
+    may_see_batch_size: bool  # whether any of its code could act on that
 
-    def trace(self, inputs: Sequence[np.ndarray], keep_tensors: bool = False) -> Trace:
-        """Run once, changing nothing. Raises `ExampleError` if the model rejects the inputs."""
+    def trace(
+        self, inputs: Sequence[np.ndarray], keep_tensors: bool = False, follow_buffers: bool = False
+    ) -> Trace:
+        """Run once, changing nothing. Raises `ExampleError` if the model rejects the inputs.
+
+        PyTorch's arithmetic on buffers alone becomes a constant, unless `follow_buffers`.
+        """
 
 
 class Written(Protocol):

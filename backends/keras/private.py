@@ -47,6 +47,18 @@ def nodes_behind(outputs: Any, is_known: Callable[[Any], bool]) -> Iterator[Any]
             yield node
 
 
+def calls_of(functional: Any) -> Iterator[tuple[Any, list[int]]]:
+    """Each call in a model, and the ids of the symbolic tensors that it is the last to need."""
+    known, nodes = set(map(id, functional.inputs)), []
+    for node in nodes_behind(functional.outputs, lambda symbol: id(symbol) in known):
+        known.update(map(id, node.outputs))
+        nodes.append(node)
+    last_user = {id(symbol): node for node in nodes for symbol in node.input_tensors}
+    last_user.update(dict.fromkeys(map(id, functional.outputs)))
+    for node in nodes:
+        yield node, [key for key in set(map(id, node.input_tensors)) if last_user[key] is node]
+
+
 def functional_of(model: Any) -> Any:
     """The graph of a built Sequential or functional model, or None."""
     if isinstance(model, keras.Sequential):
@@ -138,8 +150,8 @@ def calls_forgotten(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def created_with(values: Callable[[], dict[int, Callable[[], Any]]]) -> Iterator[None]:
-    """Variables made inside start from `values()[id(variable)]()`, not from random numbers."""
+def created_with(values: Callable[[], dict[int, Callable[[str], Any]]]) -> Iterator[None]:
+    """Variables made inside start from `values()[id(variable)](dtype)`, not from random numbers."""
     with keras.StatelessScope(initialize_variables=False):
         yield
     pending = global_state.get_global_attribute("uninitialized_variables") or []
@@ -147,6 +159,6 @@ def created_with(values: Callable[[], dict[int, Callable[[], Any]]]) -> Iterator
     known = values()
     for variable in pending:
         if read := known.get(id(variable)):
-            variable._initializer = lambda *_, read=read, **__: read()
+            variable._initializer = lambda _, dtype, read=read: read(dtype)
         if variable._value is None:
             variable._deferred_initialize()

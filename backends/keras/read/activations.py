@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from convtwin.backends.keras.arrays import to_numpy
 from convtwin.backends.keras.old_activations import is_hard_sigmoid_keras2
 from convtwin.backends.keras.read.registry import Context
 from convtwin.layouts.graph import algebra, ops
@@ -60,7 +61,7 @@ def activate(b: Context, function: Any, x: Value) -> Value:
         return x
     if x.origin is None:
         # Judged only through a saturating function, a long sum's rounding would look like a fault.
-        b.observe(x, lambda: keras.ops.convert_to_numpy(b.before_activation()))
+        b.observe(x, lambda: to_numpy(b.before_activation()))
     if name in ("softmax", "log_softmax"):
         return b.add(ops.Along(name, x.rank - 1), x)  # type: ignore[arg-type]
     if name == "glu":

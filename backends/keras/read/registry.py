@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import keras
 import numpy as np
 
+from convtwin.backends.keras.arrays import to_numpy, to_tensor
 from convtwin.layouts.graph.core import Unsupported, Value, Weight, constant
 from convtwin.layouts.graph.trace import Recorder
 
@@ -44,8 +45,8 @@ class Context(Recorder):
             return Weight(
                 tuple(variable.shape),
                 variable.dtype,
-                read=lambda: np.asarray(variable.numpy()),
-                write=variable.assign,
+                read=lambda: to_numpy(variable),
+                write=lambda array: variable.assign(to_tensor(array, variable.dtype)),
                 name=re.sub(r"\bvariable(_\d+)?$", lambda m: attribute or m[0], variable.path),
                 trainable=variable.trainable,
                 variable=variable,
@@ -61,7 +62,7 @@ class Context(Recorder):
         if isinstance(given, keras.Variable):
             return self.weight(given)
         if isinstance(given, np.ndarray) or keras.ops.is_tensor(given):
-            return constant(keras.ops.convert_to_numpy(given))
+            return constant(to_numpy(given))
         return given.item() if isinstance(given, np.generic) else given
 
     def number(self, given: Any) -> Any:

@@ -10,8 +10,9 @@ import keras
 import numpy as np
 
 from convtwin.backends.keras import private
+from convtwin.backends.keras.arrays import to_numpy
 from convtwin.backends.keras.read.symbols import Held, ModelFailed
-from convtwin.backends.keras.read.walker import Walker
+from convtwin.backends.keras.read.walker import Walker, has_only_stock_layers
 from convtwin.layouts.errors import ConvtwinError, ExampleError, UnsupportedError
 from convtwin.layouts.graph import trees
 from convtwin.layouts.graph.core import Problem, Site, Unsupported, Value
@@ -29,6 +30,7 @@ class KerasSource:
         if not model.built:
             raise ConvtwinError(f"{model.name} has no weights yet. Call it once, and load them.")
         self.model = model
+        self.may_see_batch_size = not has_only_stock_layers(model)
         graph = private.functional_of(model)
         stated = graph and private.input_structure(graph)
         if isinstance(stated, list | tuple) and len(stated) == 1:
@@ -81,7 +83,9 @@ class KerasSource:
         """The model's positional and keyword arguments, from a tensor for each input."""
         return _spread(self.model, trees.map_leaves(tensors.__getitem__, self._tree))
 
-    def trace(self, inputs: Sequence[np.ndarray], keep_tensors: bool = False) -> Trace:
+    def trace(
+        self, inputs: Sequence[np.ndarray], keep_tensors: bool = False, follow_buffers: bool = False
+    ) -> Trace:
         walker = Walker(keep_tensors)
         values = [Value(array.shape, array.dtype.name) for array in inputs]
         held = list(map(walker.hold, values, map(keras.ops.convert_to_tensor, inputs)))
@@ -104,7 +108,7 @@ class KerasSource:
             self._tree,
             result,
             lambda leaf: isinstance(leaf, Held),
-            lambda leaf: (leaf.value, keras.ops.convert_to_numpy(leaf.tensor)),
+            lambda leaf: (leaf.value, to_numpy(leaf.tensor)),
             channels_last=True,
         )
 

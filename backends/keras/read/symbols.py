@@ -54,16 +54,29 @@ class Symbols:
 
     def resolve(self, tree: Any) -> Any:
         """Make the calls behind the tree's symbols, and return the held tensors."""
-
-        def convert(leaf: Any) -> Any:
-            return self._known[id(leaf)][1] if isinstance(leaf, keras.KerasTensor) else leaf
-
         for node in private.nodes_behind(tree, lambda symbol: id(symbol) in self._known):
-            arguments = map_structure(convert, (node.arguments.args, node.arguments.kwargs))
-            result = flatten(self._call(node.operation, *arguments))
-            for symbol, held in zip(node.outputs, result, strict=True):
-                self.bind(symbol, held)
-        return map_structure(convert, tree)
+            self._make(node)
+        return self._held(tree)
+
+    def run(self, functional: Any) -> Any:
+        """Like `resolve` on a model's outputs, but it lets go of each tensor after its last use."""
+        for node, spent in private.calls_of(functional):
+            self._make(node)
+            for key in spent:
+                del self._known[key]
+        return self._held(private.output_structure(functional))
+
+    def _make(self, node: Any) -> None:
+        arguments = self._held((node.arguments.args, node.arguments.kwargs))
+        for symbol, held in zip(
+            node.outputs, flatten(self._call(node.operation, *arguments)), strict=True
+        ):
+            self.bind(symbol, held)
+
+    def _held(self, tree: Any) -> Any:
+        return map_structure(
+            lambda x: self._known[id(x)][1] if isinstance(x, keras.KerasTensor) else x, tree
+        )
 
     def call_layer(self, layer: Any, name: str, args: Any, kwargs: Any) -> Any:
         """A sublayer is read even on constant inputs, as an embedding of positions has."""

@@ -7,6 +7,8 @@ import keras
 from keras.tree import flatten, map_structure
 
 from convtwin.backends.keras import private
+from convtwin.backends.keras.arrays import to_numpy
+from convtwin.backends.keras.eager import without_compiling
 from convtwin.backends.keras.read import training
 from convtwin.backends.keras.read.activations import has_own_activation
 from convtwin.backends.keras.read.inlining import Scope, inline
@@ -32,7 +34,7 @@ class Walker:
         self._calls = itertools.count()
 
     def hold(self, value: Value, tensor: Any) -> Held:
-        self.b.observe(value, lambda: keras.ops.convert_to_numpy(tensor))
+        self.b.observe(value, lambda: to_numpy(tensor))
         return Held(value, tensor)
 
     def call(self, operation: Any, args: Any, kwargs: Any, name: str | None = None) -> Any:
@@ -65,7 +67,7 @@ class Walker:
         symbols = Symbols(self.call, self.b)
         for symbol, held in zip(model.inputs, flatten(inputs), strict=True):
             symbols.bind(symbol, symbols.resolve(_as_stated(symbols.symbolic(held), symbol)))
-        outputs = symbols.resolve(private.output_structure(model))
+        outputs = symbols.run(model)
         return outputs[0] if isinstance(outputs, tuple | list) and len(outputs) == 1 else outputs
 
     def _record(self, operation: Any, args: Any, kwargs: Any) -> Any:
@@ -85,11 +87,15 @@ class Walker:
         return map_structure(lambda x: next(held) if is_tensor(x) else x, real)
 
     def _run(self, operation: Any, args: Any, kwargs: Any) -> Any:
+        is_grouped = stock_name(operation) == "Conv" and getattr(operation, "groups", 1) > 1
+        is_plain = is_grouped and operation.compute_dtype == "float32"
+        grouped = [x.value for x in args if is_plain and isinstance(x, Held)]
         args, kwargs = map_structure(_tensor, (args, kwargs))
         if isinstance(operation, keras.Layer):
             kwargs = {**kwargs, "training": bool(self.b.training)}
         try:
-            return operation(*args, **kwargs)
+            with without_compiling(grouped):
+                return operation(*args, **kwargs)
         except Exception as error:
             raise ModelFailed(self.b.site) from error
 
@@ -167,6 +173,19 @@ class Walker:
         mixed = value.dtype == "float32" and dtype.endswith("float16")
         integers = "int" in dtype and "int" in value.dtype
         return value if mixed or integers else self.b.cast(value, dtype)
+
+
+def has_only_stock_layers(model: Any) -> bool:
+    """None of the user's code or operations runs in it, and it leaves its batch size open."""
+    graph = private.functional_of(model)
+    if _rewrite(model) or not isinstance(model, keras.Layer):
+        return False
+    if implementing_class(model, "call") in _MODELS and graph:
+        is_open = all(x.shape[:1] == (None,) for x in graph.inputs)
+        return is_open and all(map(has_only_stock_layers, graph.operations))
+    return stock_class(model) not in (None, keras.layers.Lambda) and not (
+        has_own_activation(model) or private.all_layers(model)[1:]
+    )
 
 
 def _check_masks(operation: Any, args: Any, kwargs: Any, results: list[Any]) -> None:

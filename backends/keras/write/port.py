@@ -16,13 +16,14 @@ import numpy as np
 from convtwin.backends.codegen.definitions import TAP
 from convtwin.backends.codegen.syntax import Member
 from convtwin.backends.keras import private
+from convtwin.backends.keras.arrays import to_numpy, to_tensor
+from convtwin.backends.keras.eager import without_compiling
 from convtwin.backends.keras.write.source import WEIGHTS_FILE, KerasSourceFile
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.backends.protocols import Tap
 from convtwin.layouts.errors import UnsupportedError
 from convtwin.layouts.graph import ops, trees
 from convtwin.layouts.graph.core import Graph, Problem, Site, Value
-from convtwin.layouts.tiling import contiguous
 
 
 class KerasPort:
@@ -67,17 +68,20 @@ class KerasPort:
         layers = {layer.name: layer for layer in self.model.layers}
         return {
             id(operator.attrgetter(slot)(layers[member.full_name])): (
-                lambda weight=weight: contiguous(weight.read())
+                lambda dtype, weight=weight: to_tensor(weight.read(), dtype)
             )
             for member in self._members
             for slot, weight in member.weights.items()
         }
 
     def run(self, inputs: Sequence[np.ndarray], tap: Tap | None = None) -> list[np.ndarray]:
-        tensors = list(map(keras.ops.convert_to_tensor, inputs))
-        with keras.StatelessScope(), _without_compiling(self._graph):
+        tensors = list(map(to_tensor, inputs))
+        grouped = (
+            n.output for n in self._graph.nodes if isinstance(n.op, ops.Conv) and n.op.groups > 1
+        )
+        with keras.StatelessScope(), without_compiling(grouped):
             outputs = self._run_tapped(tensors, tap) if tap else self._call(tensors)
-        return list(map(keras.ops.convert_to_numpy, trees.leaves(outputs)))
+        return list(map(to_numpy, trees.leaves(outputs)))
 
     def _call(self, inputs: list[Any]) -> Any:
         if isinstance(tree := self._graph.input_tree, dict):
@@ -95,7 +99,7 @@ class KerasPort:
         known = dict(
             zip(map(id, trees.leaves(private.input_structure(self.model))), inputs, strict=True)
         )
-        for node in private.nodes_behind(structure, lambda symbol: id(symbol) in known):
+        for node, spent in private.calls_of(self.model):
             args, kwargs = node.arguments.fill_in(known)
             try:
                 results = keras.tree.flatten(node.operation(*args, **kwargs))
@@ -103,28 +107,16 @@ class KerasPort:
                 raise self._refusal(self._sites.get(id(node.outputs[0]), Site()), error) from error
             for symbol, tensor in zip(node.outputs, results, strict=True):
                 if value := self._values.get(id(symbol)):
-                    forced = tap(value, keras.ops.convert_to_numpy(tensor))
+                    forced = tap(value, to_numpy(tensor))
                     if forced is not None:
-                        tensor = keras.ops.convert_to_tensor(contiguous(forced), tensor.dtype)
+                        tensor = to_tensor(forced, tensor.dtype)
                 known[id(symbol)] = tensor
+            for key in spent:
+                del known[key]
         return keras.tree.map_structure(lambda symbol: known[id(symbol)], structure)
 
     def save_weights(self, folder: Path) -> None:
         self.model.save_weights(folder / WEIGHTS_FILE)
-
-
-@contextmanager
-def _without_compiling(graph: Graph) -> Iterator[None]:
-    """Keras compiles a grouped convolution anew at each eager call, though few need it."""
-    grouped = [n.output for n in graph.nodes if isinstance(n.op, ops.Conv) and n.op.groups > 1]
-    able = grouped and all(y.rank < 5 and y.dtype == "float32" for y in grouped)
-    with ExitStack() as stack:
-        if keras.backend.backend() == "tensorflow" and able:
-            from tensorflow import config
-
-            stack.callback(config.run_functions_eagerly, config.functions_run_eagerly())
-            config.run_functions_eagerly(True)
-        yield
 
 
 @contextmanager

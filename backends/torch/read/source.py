@@ -21,6 +21,7 @@ from convtwin.layouts.graph.trace import Trace
 
 class TorchSource:
     framework = "PyTorch"
+    may_see_batch_size = True
 
     def __init__(self, module: nn.Module, example: Any) -> None:
         """`example` holds NumPy arrays, and may hold other arguments, which stay as they are."""
@@ -41,9 +42,14 @@ class TorchSource:
         self.example = [_in_dtype_of_model(array, dtypes) for array in arrays.values()]
         self.open_axes: list[tuple[int, ...]] = [()] * len(arrays)
 
-    def trace(self, inputs: Sequence[np.ndarray], keep_tensors: bool = False) -> Trace:
+    def trace(
+        self, inputs: Sequence[np.ndarray], keep_tensors: bool = False, follow_buffers: bool = False
+    ) -> Trace:
         with at_inference(self.module):
             tracer = Tracer(self.module, keep_tensors)
+            for buffer in self.module.buffers() if follow_buffers else ():
+                if buffer.is_floating_point():
+                    tracer.memory.track(buffer)
             tensors = [to_tensor(array).to(self.device) for array in inputs]
             values = [Value(array.shape, array.dtype.name) for array in inputs]
             for tensor, value in zip(tensors, values, strict=True):

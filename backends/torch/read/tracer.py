@@ -13,7 +13,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from convtwin.backends.rewrites import REWRITES
-from convtwin.backends.torch.arrays import dtype_name, to_numpy
+from convtwin.backends.torch.arrays import dtype_name
+from convtwin.backends.torch.read.keeping import Keeper, address
 from convtwin.backends.torch.read.memory import Memory
 from convtwin.backends.torch.read.registry import READERS, Context
 from convtwin.layouts.graph import ops, trees
@@ -63,6 +64,7 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self.b = Context(keep_tensors)
         self.memory = Memory(self.b, module)
+        self._keeper = Keeper(self.b)
         self.overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.pauses = 0
         self._in_no_grad = False
@@ -100,8 +102,8 @@ class Tracer(TorchFunctionMode):
                 return self.restate(original, REWRITES[func](*args, **kwargs))
         rebinds = func == torch.Tensor.data.__set__  # type: ignore[attr-defined]
         target = args[0] if rebinds else _written_tensor(name, args, kwargs)
-        if target is not None and not rebinds and self.memory.is_state(target):
-            self.overwritten.append((target, target.detach().clone()))
+        if target is not None and not rebinds:
+            self._before_write(target)
         if not _is_random(func) and not any(
             map(self.memory.is_tracked, tensors_in((args, kwargs)))
         ):
@@ -122,6 +124,11 @@ class Tracer(TorchFunctionMode):
                 self.b.escapes.append(Problem(self.b.site, _label(func), _ESCAPE))
             return result
         return self._record(func, args, kwargs, arguments, result, target)
+
+    def _before_write(self, target: torch.Tensor) -> None:
+        self._keeper.before_write(target)
+        if self.memory.is_state(target):
+            self.overwritten.append((target, target.detach().clone()))
 
     def _is_part_of_a_table(self, func: Any, args: tuple[Any, ...], result: Any) -> bool:
         """As in `self.positions[:, :length]`, which is no constant if the length is free."""
@@ -201,7 +208,7 @@ class Tracer(TorchFunctionMode):
 
     def hold(self, tensor: torch.Tensor, value: Value) -> None:
         self.memory.bind(tensor, value)
-        self.b.observe(value, lambda: to_numpy(tensor).copy())
+        self._keeper.keep(tensor, value)
 
     def _note_views(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
         if not args or not isinstance(parent := args[0], torch.Tensor):
@@ -215,7 +222,7 @@ class Tracer(TorchFunctionMode):
             )[position]
 
         for position, tensor in enumerate(outputs):
-            if tensor is not parent and func in READERS and _shares_memory(tensor, parent):
+            if tensor is not parent and func in READERS and 0 != address(tensor) == address(parent):
                 self.memory.add_view(tensor, parent, take(position))
 
     def restate(self, original: Any, rewritten: Any) -> Any:
@@ -246,11 +253,6 @@ def _written_tensor(name: str, args: tuple[Any, ...], kwargs: Any) -> torch.Tens
     else:
         written = kwargs.get("out")
     return written if isinstance(written, torch.Tensor) else None
-
-
-def _shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
-    dense = a.layout == b.layout == torch.strided and a.numel() > 0
-    return dense and a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
 
 
 def _label(func: Any) -> str:

@@ -10,6 +10,7 @@ from convtwin.backends.protocols import Source
 from convtwin.capture import probes
 from convtwin.layouts.errors import ExampleError, UnsupportedError
 from convtwin.layouts.graph import boundary, ops
+from convtwin.layouts.graph.batches import first_sample
 from convtwin.layouts.graph.core import Graph, Problem, Site
 from convtwin.layouts.graph.generalise import first_difference, generalise
 from convtwin.layouts.graph.simplify import simplify
@@ -39,7 +40,8 @@ def capture(
     if first.graph.escapes:
         return Capture(source, simplify(first.graph), [first], None)
 
-    alone = _first_that_runs(source, [probes.first_samples(example, 1)])
+    alone = None if source.may_see_batch_size else first_sample(first)
+    alone = alone or _first_that_runs(source, [probes.first_samples(example, 1)])
     batch = len(first.inputs[0])
     if alone and batch > 1 and first_difference(first.graph, alone.graph) is None:
         traces, alone = [first, alone], None
@@ -66,8 +68,11 @@ def capture(
 
 
 def _first_trace(source: Source, example: probes.Inputs, keep_tensors: bool) -> Trace:
+    pair = probes.like(example, probes.at_batch(example, 2))
+    if not source.may_see_batch_size:  # the example may get no run of its own
+        pair = probes.led_by(example, pair)
     try:
-        return source.trace(probes.like(example, probes.at_batch(example, 2)), keep_tensors)
+        return source.trace(pair, keep_tensors)
     except ExampleError:
         source.trace(source.example)  # if the example itself is at fault, say so
     with suppress(ExampleError):

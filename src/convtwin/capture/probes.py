@@ -38,6 +38,14 @@ def first_samples(example: Sequence[np.ndarray], count: int) -> Inputs:
     return [x[: shape[0]] if shape else x for x, shape in zip(example, shapes, strict=True)]
 
 
+def led_by(example: Sequence[np.ndarray], probe: Inputs) -> Inputs:
+    """The probe with the example's first sample in the place of its own, unless that is blank."""
+    return [
+        np.concatenate([x[:1], drawn[1:]]) if x.ndim and x[0].min() < x[0].max() else drawn
+        for x, drawn in zip(example, probe, strict=True)
+    ]
+
+
 def upward(example: Sequence[np.ndarray]) -> Inputs:
     """The example with each constant float array given a range that starts at its value."""
 

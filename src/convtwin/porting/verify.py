@@ -44,6 +44,7 @@ class Verification:
     def run(self) -> None:
         first, *others = self.captured.traces
         self._check_layers(first)
+        first.tensors.clear()
         worst = 0.0
         for trace in filter(_has_statistics, others):
             error = self._output_error(trace)
