@@ -11,7 +11,7 @@ from keras.src import ops as operation_modules
 from keras.src.backend.common import KerasVariable, global_state, in_stateless_scope
 from keras.src.legacy import backend as old_backend
 from keras.src.legacy import layers as old_layers
-from keras.src.saving.saving_lib import _walk_saveable as attributes_to_save
+from keras.src.saving import saving_lib
 from keras.src.saving.serialization_lib import ObjectSharingScope, SafeModeScope
 from keras.src.utils.naming import to_snake_case
 from keras.src.utils.python_utils import func_load
@@ -19,7 +19,7 @@ from keras.src.utils.tracking import DotNotTrackScope
 
 from convtwin.backends.saved import check_size
 
-__all__ = ["attributes_to_save", "func_load", "old_backend", "old_layers", "to_snake_case"]
+__all__ = ["func_load", "old_backend", "old_layers", "to_snake_case"]
 
 
 def deserialize(config: Any, safe: bool) -> Any:
@@ -81,6 +81,15 @@ def initialize(variable: Any, blank: bool) -> None:
         if blank:
             variable._initializer = keras.initializers.Zeros()
         variable._deferred_initialize()
+
+
+_skipped_attributes = functools.cache(saving_lib.get_attr_skipset)
+
+
+def attributes_to_save(layer: Any) -> list[tuple[str, Any]]:
+    # Keras means to keep this set, but builds a new layer to find it for each one that it visits.
+    with mock.patch.object(saving_lib, "get_attr_skipset", _skipped_attributes):
+        return list(saving_lib._walk_saveable(layer))
 
 
 def own_variables(layer: Any) -> list[Any]:

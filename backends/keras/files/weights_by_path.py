@@ -22,7 +22,8 @@ _LAYER_LISTS = ("_layer_checkpoint_dependencies", "_self_tracked_trackables")
 
 
 def is_placed(root: h5py.Group) -> bool:
-    return bool(_stores([root]))
+    # The visit ends at the first result that is not None.
+    return bool(root.visititems(_located))
 
 
 def plan(model: Any, roots: list[h5py.Group], assets: Path | None) -> Callable[[], None]:
@@ -79,15 +80,21 @@ def _stores(roots: list[h5py.Group]) -> dict[Place, dict[str, h5py.Dataset]]:
     stores: dict[Place, dict[str, h5py.Dataset]] = {}
 
     def note(name: str, item: Any) -> None:
-        # Keras 2 on Windows joined these with backslashes.
-        *place, key = re.split(r"[/\\]", name)
-        if isinstance(item, h5py.Dataset) and place[-1:] == ["vars"]:
-            path = tuple("layers" if part in _LAYER_LISTS else part for part in place[:-1])
-            stores.setdefault(path, {})[key] = item
+        if found := _located(name, item):
+            place, key = found
+            stores.setdefault(place, {})[key] = item
 
     for root in roots:
         root.visititems(note)
     return stores
+
+
+def _located(name: str, item: Any) -> tuple[Place, str] | None:
+    """If the item is a variable, its layer's place and its key there."""
+    *place, key = re.split(r"[/\\]", name)  # Keras 2 on Windows joined these with backslashes
+    if not isinstance(item, h5py.Dataset) or place[-1:] != ["vars"]:
+        return None
+    return tuple("layers" if part in _LAYER_LISTS else part for part in place[:-1]), key
 
 
 def _layers(item: Any, place: Place, seen: set[int]) -> Iterator[tuple[Place, Any]]:
