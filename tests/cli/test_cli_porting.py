@@ -48,6 +48,13 @@ def test_force_keeps_the_other_files_of_a_folder(net, here):
     assert_same(net, runpy.run_path("out/model.py")["load"]())
 
 
+@pytest.mark.parametrize("spec", ["model.py:Net", "model:Net", "main.py:Net"])
+def test_not_even_force_replaces_the_models_own_source(net, here, spec):
+    (here / "model.py").write_text(NET)
+    (here / "main.py").write_text("from model import Net\n")
+    assert "another folder" in refused(f"convert {spec} -w net.pt -i 3x8x12 -o . --force", here)
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -38,6 +38,7 @@ def convert(
     from convtwin.capture.frameworks import is_keras
     from convtwin.cli.inputs.examples import stated_shapes
     from convtwin.cli.inputs.shapes import spell
+    from convtwin.cli.specs.code import is_source
     from convtwin.cli.specs.saving import save
     from convtwin.cli.subjects import Subjects
     from convtwin.files import check_output
@@ -57,6 +58,11 @@ def convert(
             raise ConvtwinError(
                 f"Cannot write {output}: {source} is a Keras model, so its port is PyTorch, which "
                 f"needs a folder for source and weights. Pass -o {output.with_suffix('')}"
+            )
+        if is_source(output / "model.py"):
+            raise ConvtwinError(
+                f"Cannot write {output}: the port would replace {output / 'model.py'}, "
+                f"which {source} is built from. Choose another folder."
             )
         announce("Porting, and checking each layer...")
         start_keras_quietly()

@@ -50,7 +50,10 @@ def check_output(path: Path, force: bool, *, folder: bool = False) -> None:
             if not folder:
                 raise ConvtwinError(f"{path} exists. Pass --force to replace it.")
             if any(path.iterdir()):
-                raise ConvtwinError(f"{path} exists and is not empty. Pass --force to write in it.")
+                raise ConvtwinError(
+                    f"{path} exists and is not empty. "
+                    "Pass --force to write in it, and replace any file of the same name."
+                )
         with _workplace(path.resolve()):
             pass
 

@@ -11,16 +11,15 @@ from PIL import Image
 
 from convtwin.capture.frameworks import is_keras, source_of
 from convtwin.cli.inputs.given import Given
-from convtwin.cli.inputs.shapes import spell
-from convtwin.cli.specs.code import users_line
+from convtwin.cli.inputs.shapes import Size, spell
 from convtwin.cli.specs.freshness import has_weights_yet
+from convtwin.cli.tracebacks import users_line
 from convtwin.files import images
 from convtwin.layouts.errors import ExampleError
 
 SAMPLES = 8
 LONGEST_SIDE = 1024
 _MOST_TRIALS = 16
-Size = tuple[int, ...]
 
 
 @dataclass(frozen=True)

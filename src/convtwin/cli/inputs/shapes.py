@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from convtwin.layouts.errors import ExampleError
 
+Size = tuple[int, ...]  # of one input, without its batch and channels
 MAX_CELLS = 2**28
 _OPEN = ("none", "null", "n", "b", "batch", "?", "-1")
 _SEPARATORS = r"[\s,;x*\N{MULTIPLICATION SIGN}]+"
@@ -31,6 +32,15 @@ def parse_shape(text: str) -> tuple[int | None, ...] | None:
     if not 0 < (cells := math.prod(n for n in shape if n is not None)) <= MAX_CELLS:
         raise ExampleError(f"The shape {text} has {cells:,} cells: it needs 1 to {MAX_CELLS:,}.")
     return shape
+
+
+def parse_size(text: str) -> Size:
+    match parse_shape(text):
+        case (int(side),):
+            return side, side
+        case (int(height), int(width)):
+            return height, width
+    raise ExampleError(f"--size {text} is not a height and width, such as 224x224.")
 
 
 def spell(shape: Iterable[int | None]) -> str:

@@ -2,12 +2,8 @@
 
 import importlib
 import importlib.util
-import linecache
 import operator
-import os
 import sys
-import sysconfig
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
@@ -17,9 +13,9 @@ from typing import Any
 
 from convtwin.capture.frameworks import is_keras, is_torch
 from convtwin.cli.specs.syntax import Code
+from convtwin.cli.tracebacks import describe, users_line
 from convtwin.layouts.errors import ConvtwinError
 
-_LIBRARIES = ("<", *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _users_modules: set[str] = set()
 
 
@@ -42,6 +38,12 @@ def builder(spec: Code) -> Callable[[], Any]:
         return model
 
     return build
+
+
+def is_source(path: Path) -> bool:
+    """Whether the file is among the user's own that the last model was built from."""
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in _users_modules)
+    return any(Path(file).resolve() == path.resolve() for file in files if file)
 
 
 def _is_model(thing: Any) -> bool:
@@ -118,26 +120,3 @@ def _is_users(name: str, homes: list[Path]) -> bool:
     found = getattr(sys.modules.get(top), "__spec__", None)
     places = [found.origin, *(found.submodule_search_locations or ())] if found else []
     return any(Path(place).parent in homes for place in places if place)
-
-
-def describe(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    message = error.msg if isinstance(error, SyntaxError) else first_line
-    return f"{type(error).__name__}: {message}{users_line(error)}"
-
-
-def users_line(error: BaseException | None) -> str:
-    """The last line of the user's own code that led to the error, to put after a message."""
-    places = [
-        (frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_tb(error.__traceback__ if error else None)
-        if not frame.f_code.co_filename.startswith(_LIBRARIES)
-        and not frame.f_globals.get("__name__", "").startswith("convtwin.")
-    ]
-    if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        places = [(error.filename, error.lineno)]
-    if not places:
-        return ""
-    file, line = places[-1]
-    code = linecache.getline(file, line).strip()
-    return f"\n  {file.removeprefix(os.getcwd() + os.sep)}:{line}: {code}"

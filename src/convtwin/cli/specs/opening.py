@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from convtwin.capture.frameworks import is_keras
+from convtwin.cli.inputs.shapes import Size
 from convtwin.cli.specs import code, zoos
 from convtwin.cli.specs.freshness import is_untrained
 from convtwin.cli.specs.syntax import Code, File, Spec, Zoo
+from convtwin.cli.tracebacks import describe
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.loading import has_weights, load
 
@@ -26,7 +28,7 @@ class Request:
 @dataclass(frozen=True)
 class Opened:
     model: Any
-    size: zoos.Size | None = None  # of the input that a zoo model was made for
+    size: Size | None = None  # of the input that a zoo model was made for
 
 
 def brings_weights(spec: Spec) -> bool:
@@ -65,7 +67,7 @@ def first_call(model: Any, spec: Spec, inputs: list[np.ndarray]) -> None:
     except Exception as error:
         shapes = " and ".join(str(array.shape) for array in inputs)
         raise ExampleError(
-            f"{spec.text} does not run on an input of {shapes}: {code.describe(error)}"
+            f"{spec.text} does not run on an input of {shapes}: {describe(error)}"
         ) from error
 
 

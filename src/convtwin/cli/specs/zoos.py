@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from convtwin.cli.specs.code import describe
+from convtwin.cli.inputs.shapes import Size
 from convtwin.cli.specs.syntax import Zoo
+from convtwin.cli.tracebacks import describe
 from convtwin.layouts.errors import ConvtwinError
 
-Size = tuple[int, ...]  # of one input, without its channels
 _IMAGENET_SIZE = 224
 _CLIP_FRAMES = 16
 
