@@ -29,9 +29,13 @@ class Surroundings:
             elif detail == _OPTIONS:
                 own = self._options(anchor.node)
             else:
-                own = anchor.key if detail == _WIRING else self._place(anchor.node.output)
+                own = anchor.key if detail == _WIRING else self._place(self._result(anchor.node))
             self._known[anchor, detail, radius] = hash(own)
         return self._known[anchor, detail, radius]
+
+    def _result(self, node: Node) -> Value:
+        """Of a recurrent layer, only the last state may be used."""
+        return next(filter(self._graph.use_count, node.outputs), node.output)
 
     def _chain(self, value: Value, forward: bool) -> Iterator[Node]:
         """The unweighted, unbranched steps beside a value."""
@@ -47,7 +51,7 @@ class Surroundings:
             value = nodes[0].output if forward else live[0]
 
     def _options(self, node: Node) -> Hashable:
-        around = [*self._chain(node.inputs[0], False), node, *self._chain(node.output, True)]
+        around = [*self._chain(node.inputs[0], False), node, *self._chain(self._result(node), True)]
         return tuple(filter(None, map(essence, around)))
 
     def _place(self, value: Value) -> Hashable:

@@ -11,6 +11,7 @@ import convtwin
 from support.torch_models import Net
 from support.twin_checks import (
     assert_same_output,
+    causes,
     functional,
     noise,
     randomised,
@@ -81,6 +82,26 @@ def test_cells_in_a_loop_pair_with_layers():
     assert_same_output(source, model, X)
     convtwin.transfer(model, back)
     assert_same_output(source, back, X)
+
+
+def test_two_loops_pair_with_a_bidirectional_layer():
+    def forward(m, x):
+        steps, ahead, back = rows(x).unbind(1), None, None
+        for early, late in zip(steps, reversed(steps), strict=True):
+            ahead, back = m.ahead(early, ahead), m.back(late, back)
+        return torch.cat([ahead, back], 1)
+
+    module = Net(forward, back=nn.GRUCell(3, 2), ahead=nn.GRUCell(3, 2))
+    model = functional(SHAPE, lambda x: ops.mean(x, 2), layers.Bidirectional(layers.GRU(2)))
+    convtwin.transfer(module, model, X)
+    assert_same_output(module, model, X)
+
+
+def test_one_direction_against_two_is_another_structure():
+    def recurrent(**options):
+        return Net(lambda m, x: m.gru(rows(x))[0], gru=nn.GRU(3, 2, batch_first=True, **options))
+
+    assert causes(convtwin.compare(recurrent(), recurrent(bidirectional=True), X)) == ["structure"]
 
 
 def test_a_loop_that_feeds_its_output_back_is_no_layer():

@@ -7,6 +7,7 @@ causes are the fewest edits with which the reference gives the first side's numb
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -113,15 +114,17 @@ def _differences(x: Step, y: Step) -> list[str]:
     if x.family != y.family or first.keys() != second.keys() or x.family is ops.Opaque:
         return [WHOLE_STEP]
     differing = [name for name in first if not same_setting(first[name], second[name])]
-    arrays = [(first[name], second[name]) for name in differing]
-    misfit = any(
-        np.shape(p) != np.shape(q)
-        for p, q in arrays
-        if isinstance(p, np.ndarray) and isinstance(q, np.ndarray)
-    )
+    misfit = any(_misfit(first[name], second[name]) for name in differing)
     if misfit or (differing and isinstance(x.family, str)):
         return [WHOLE_STEP]
     return list(dict.fromkeys(map(aspect_of, differing)))
+
+
+def _misfit(p: Any, q: Any) -> bool:
+    """Weights that cannot take each other's place. A list holds those of a recurrent layer."""
+    if isinstance(p, list) and isinstance(q, list):
+        return len(p) != len(q) or any(map(_misfit, p[:2], q[:2]))
+    return isinstance(p, np.ndarray) and isinstance(q, np.ndarray) and p.shape != q.shape
 
 
 def edits_of(root: Link) -> list[Edit]:

@@ -82,13 +82,8 @@ def _of_step(step: Step) -> Cause:
             return Cause.CHANNEL_ORDER if first else Cause.SHUFFLE_ORDER
         case ops.Slice(bounds=bounds) if bounds[:2] == (WHOLE, WHOLE):
             steps = {bound[2] for bound in bounds}
-            return (
-                Cause.STRUCTURE
-                if min(steps) < 0
-                else Cause.STRIDE
-                if max(steps) > 1
-                else Cause.PADDING
-            )
+            if min(steps) > 0:
+                return Cause.STRIDE if max(steps) > 1 else Cause.PADDING
     return Cause.STRUCTURE
 
 

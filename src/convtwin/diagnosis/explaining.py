@@ -50,7 +50,7 @@ def explain(stretches: Stretches, a: Value, b: Value, verdict: Verdict) -> Expla
         def step(value: Value) -> Step | None:
             if side.graph.producer.get(value) in stretches.closed:
                 return None
-            return step_behind(side, value, is_known, stretches.layers.__contains__)
+            return step_behind(side, value, is_known, stretches.layers)
 
         return step
 

@@ -1,6 +1,6 @@
 """A graph seen as steps: what a person calls one layer, with settings that can be swapped."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -121,7 +121,9 @@ def _operands(step: Step, op: Any, settings: dict[str, Any], live: list[np.ndarr
     return op, [x, *(array for array in held if array is not None)]
 
 
-def step_behind(side: Side, value: Value, is_boundary: Any, is_layer: Any) -> Step | None:
+def step_behind(
+    side: Side, value: Value, is_boundary: Callable[[Value], bool], layers: Container[Node]
+) -> Step | None:
     """The step that computes a value. It spans no value for which `is_boundary` holds."""
     node = side.graph.producer.get(value)
     if node is None:
@@ -138,8 +140,8 @@ def step_behind(side: Side, value: Value, is_boundary: Any, is_layer: Any) -> St
         ):
             nodes.insert(0, before)
         return Step(side, ARRANGEMENT, nodes, nodes[0].inputs, value)
-    if _is_pointwise(node) and not is_layer(node):
-        source = _single_source(node, lambda x: (n := inner(x)) and not is_layer(n) and n)
+    if _is_pointwise(node) and node not in layers:
+        source = _single_source(node, lambda x: None if inner(x) in layers else inner(x))
         if source is not None:
             nodes = behind(side.graph, value, lambda x: x is source or not x.live)
             return Step(side, POINTWISE, nodes, [source], value)
@@ -154,13 +156,17 @@ def _is_pointwise(node: Node) -> bool:
     return isinstance(node.op, ops.Elementwise | ops.Cast | ops.Dropout)
 
 
-def _single_source(node: Node, producer: Any, depth: int = 24) -> Value | None:
+def _single_source(
+    node: Node, producer: Callable[[Value], Node | None], depth: int = 24
+) -> Value | None:
     """The one value that a run of elementwise nodes is a function of, as in x * sigmoid(x)."""
     sources = set()
     for x in (x for x in node.inputs if x.live):
-        before = depth and producer(x)
-        deeper = before and _is_pointwise(before) and _single_source(before, producer, depth - 1)
-        sources.add(deeper or x)
+        before = producer(x) if depth else None
+        if before and _is_pointwise(before):
+            sources.add(_single_source(before, producer, depth - 1) or x)
+        else:
+            sources.add(x)
     return sources.pop() if len(sources) == 1 else None
 
 

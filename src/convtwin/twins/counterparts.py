@@ -1,7 +1,7 @@
 """Which cell of one model's variables is which of its twin's, for gradients and optimizer slots."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +11,7 @@ import numpy as np
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Weight
 from convtwin.layouts.pairing.anchors import Anchor, slots, stored_behind, variables
+from convtwin.layouts.tiling import contiguous
 from convtwin.twins.pairs import Twins
 
 
@@ -59,7 +60,14 @@ def arranged(weight: Weight, stand_in: Callable[[Weight], np.ndarray]) -> np.nda
         for variable in set(variables(weight)):
             undo.callback(setattr, variable, "read", variable.read)
             variable.read = partial(stand_in, variable)
-        return weight.read().ravel()
+        return contiguous(weight.read()).ravel()
+
+
+def in_order_of(weight: Weight, by_id: Mapping[int, np.ndarray]) -> np.ndarray | None:
+    """`arranged`, for arrays under the ids of the framework's variables, if all are there."""
+    if not all(id(variable.variable) in by_id for variable in variables(weight)):
+        return None
+    return arranged(weight, lambda variable: by_id[id(variable.variable)])
 
 
 def scatter(weight: Weight, cells: np.ndarray, into: Callable[[Weight], np.ndarray]) -> None:

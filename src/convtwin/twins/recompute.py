@@ -43,7 +43,7 @@ def behind(graph: Graph, value: Value, is_known: Callable[[Value], bool]) -> lis
             nodes.setdefault(node)
             continue
         stack.append((node, True))
-        needed = (graph.producer.get(x) for x in node.inputs if not is_known(x))
+        needed = (graph.producer.get(x) for x in reversed(node.inputs) if not is_known(x))
         stack += [(earlier, False) for earlier in needed if earlier]
     return list(nodes)
 

@@ -1,4 +1,4 @@
-"""Put a layer in the form that its twin has: dense for convolution, three for one, a formula."""
+"""Put a layer in the form that its twin has: a dense layer, several layers, or a formula."""
 
 import math
 from dataclasses import replace
@@ -6,7 +6,8 @@ from itertools import permutations
 
 from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.builder import Builder
-from convtwin.layouts.graph.core import Node, Value, Weight
+from convtwin.layouts.graph.core import Node, Site, Value, Weight
+from convtwin.layouts.graph.indexing import flip
 from convtwin.layouts.pairing.anchors import Anchor, is_pointwise
 from convtwin.layouts.pairing.matching import Pairing
 
@@ -28,6 +29,9 @@ def _has_twin_in_parts(node: Node, others: list[Anchor]) -> bool:
     if isinstance(node.op, ops.LayerNorm):
         factors = (x.weights[0] for x in others if x.node.op == ops.Elementwise("multiply"))
         return any(math.prod(x.shape) == math.prod(node.inputs[1].shape) for x in factors)
+    if isinstance(node.op, ops.Recurrent) and node.op.bidirectional:
+        one_way = (x.node.op for x in others if isinstance(x.node.op, ops.Recurrent))
+        return sum(op.cell == node.op.cell and not op.bidirectional for op in one_way) > 1
     if not isinstance(node.op, ops.Conv | ops.Linear):
         return False
     dense = [x.node.inputs[1].shape for x in others if isinstance(x.node.op, ops.Linear)]
@@ -41,11 +45,11 @@ def restate(node: Node, names: frozenset[str]) -> list[Node]:
         return [node]
     b = Builder()
     b.site = node.site
-    forms = {ops.Conv: _as_dense, ops.Linear: _in_three}
+    forms = {ops.Conv: _as_dense, ops.Linear: _in_three, ops.Recurrent: _in_two_directions}
     result = forms.get(type(node.op), _written_out)(b, node)
     if result is None or result.shape != node.output.shape:
         return [node]
-    return [*b.nodes[:-1], replace(b.nodes[-1], outputs=node.outputs)]
+    return [*b.nodes[:-1], replace(b.nodes[-1], outputs=(node.output,))]
 
 
 def _as_dense(b: Builder, node: Node) -> Value | None:
@@ -86,9 +90,31 @@ def _in_three(b: Builder, node: Node) -> Value | None:
         return None
     size, parts = weights[0].shape[0] // len(_PROJECTIONS), []
     for number, name in enumerate(_PROJECTIONS):
-        *outer, own = node.site.scope
-        b.site = replace(node.site, scope=(*outer, replace(own, path=(*own.path, name))))
+        b.site = _part_of(node.site, name)
         rows = [weight.rows(number * size, (number + 1) * size) for weight in weights]
         parts.append(b.add(ops.Linear(), x, *rows))
     b.site = node.site
     return b.add(ops.Concat(x.rank - 1), *parts)
+
+
+def _in_two_directions(b: Builder, node: Node) -> Value | None:
+    """A bidirectional layer as one that runs forward, and one on the reversed sequence."""
+    assert isinstance(node.op, ops.Recurrent)
+    op, (x, *rest) = replace(node.op, bidirectional=False), node.inputs
+    if not node.site.scope:
+        return None
+    groups = rest[: 2 * op.weights], rest[2 * op.weights :], node.outputs[1:]
+    sequences = []
+    for back, name in enumerate(("forward", "backward")):
+        weights, initial, last = (own[back * len(own) // 2 :][: len(own) // 2] for own in groups)
+        b.site = _part_of(node.site, name)
+        y = b.add(op, flip(b, x, 1) if back else x, *weights, *initial)
+        b.nodes[-1] = replace(b.nodes[-1], outputs=(y, *last))
+        sequences.append(flip(b, y, 1) if back else y)
+    b.site = node.site
+    return b.add(ops.Concat(2), *sequences)
+
+
+def _part_of(site: Site, name: str) -> Site:
+    *outer, own = site.scope
+    return replace(site, scope=(*outer, replace(own, path=(*own.path, name))))

@@ -14,18 +14,16 @@ import numpy as np
 from convtwin.backends.training import TrainingStep
 from convtwin.capture import probes
 from convtwin.diagnosis.ledger import Ledger
-from convtwin.diagnosis.training import options
-from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Node, Port, Weight, inverse
-from convtwin.layouts.pairing.anchors import variables
+from convtwin.diagnosis.training import options, statistics
+from convtwin.diagnosis.training.statistics import COPIES
+from convtwin.layouts.graph.core import Node, Port, inverse
 from convtwin.reports.model import Cause, Layer
-from convtwin.twins.counterparts import Counterparts, arranged, counterparts, summands
+from convtwin.twins.counterparts import counterparts, in_order_of, summands
 from convtwin.twins.feeding import translated
 from convtwin.twins.pairs import Twins
 from convtwin.twins.side import Side
 from convtwin.twins.training_backend import training_backend
 
-_COPIES = 2  # of the traced batch: statistics over two samples are all 1 and -1
 _ATTEMPTS = 3
 _FLOOR = 25  # times the tolerance of one layer
 _SENSITIVITY = 10
@@ -45,15 +43,19 @@ def _distance(a: np.ndarray, b: np.ndarray) -> float:
     """Relative, over all cells: one tipped cell must not decide."""
     if a.size != b.size:
         return math.inf
-    a, b = (np.asarray(x, np.float64).ravel() for x in (a, b))
-    scale = max(np.linalg.norm(a), np.linalg.norm(b))
-    return float(np.linalg.norm(a - b) / scale) if scale else 0.0
+    a, b = (np.asarray(x, np.promote_types(x.dtype, np.float32)).ravel() for x in (a, b))
+    scale = max(_length(a), _length(b))
+    return _length(a - b) / scale if scale else 0.0
+
+
+def _length(x: np.ndarray) -> float:
+    return math.sqrt(np.einsum("i,i", x, x, dtype=np.float64))
 
 
 class TrainingComparison:
     def __init__(self, twins: Twins, ledger: Ledger, tolerance: float) -> None:
         self.twins, self.ledger, self.tolerance = twins, ledger, tolerance
-        self.batch = _COPIES * len(twins.a.trace.inputs[0])
+        self.batch = COPIES * len(twins.a.trace.inputs[0])
         self.outputs = [(x, y) for x, y in twins.outputs if x and y]
         self.weights = [both for both in counterparts(twins) if both.a and both.b]
 
@@ -65,7 +67,8 @@ class TrainingComparison:
         apart = _persisting(attempts)
         if apart:
             self._report([attempts[0][i] for i in apart])
-        self._note_variance()
+        if self.twins.a.framework != self.twins.b.framework:
+            self._note_habits()
         return [
             Layer(*found.names, found.kind, found.shape, found.error, None, i not in apart)
             for i, found in enumerate(attempts[0])
@@ -93,7 +96,7 @@ class TrainingComparison:
         second = self._step(b, translated(a, b, inputs), second_weights)
         if not seed:
             for both in self.weights:
-                self._check_statistics(both, first, second)
+                statistics.check(self.twins, self.ledger, both, (first, second))
         return list(self._quantities(first, moved, second))
 
     def _cotangents(self, random: np.random.Generator) -> tuple[list[np.ndarray], ...]:
@@ -101,7 +104,7 @@ class TrainingComparison:
 
         def shape(port: Port) -> tuple[int, ...]:
             sizes = zip(port.value.shape, port.order, strict=True)
-            return tuple(size * _COPIES if axis == 0 else size for size, axis in sizes)
+            return tuple(size * COPIES if axis == 0 else size for size, axis in sizes)
 
         drawn: dict[int, np.ndarray] = {}
         for x, y in self.outputs:
@@ -129,11 +132,11 @@ class TrainingComparison:
         for both in reversed(self.weights):
             x, y = both.layers
             if both.role in ("mean", "variance"):
-                arrays = [self._statistic(both, i, step) for i, step in runs]
+                arrays = [statistics.after(self.twins, both, i, step) for i, step in runs]
                 kind = f"Running {both.role}"
             else:
                 weights = [summands(weight)[0] for weight in (both.a, both.b) if weight]
-                arrays = [_of(weights[i], step.gradients) for i, step in runs]
+                arrays = [in_order_of(weights[i], step.gradients) for i, step in runs]
                 kind = f"Gradient of {both.role}"
             yield from self._judged((x.name, y.name), kind, arrays, (x.node, y.node))
         by_value = {port.value: port for graph in graphs for port in graph.inputs}
@@ -155,39 +158,6 @@ class TrainingComparison:
             limit = _FLOOR * self.tolerance + _SENSITIVITY * _distance(first, moved)
             yield _Quantity(names, kind, first.shape, error, error <= limit, nodes)
 
-    def _change(self, weight: Weight, step: TrainingStep) -> np.ndarray:
-        after = _of(weight, step.statistics)
-        before = weight.read().ravel().astype(np.float64)
-        return np.zeros_like(before) if after is None else after - before
-
-    def _statistic(self, both: Counterparts, which: int, step: TrainingStep) -> np.ndarray:
-        """After the step. Keras's variance is made unbiased, as PyTorch's is."""
-        side, weight = ((self.twins.a, both.a), (self.twins.b, both.b))[which]
-        node = both.layers[which].node
-        assert weight and isinstance(node.op, ops.BatchNorm)
-        before, change = weight.read().ravel(), self._change(weight, step)
-        if both.role == "variance" and side.is_keras and change.any():
-            change += (change + node.op.momentum * before) / (self._cells(node) - 1)
-        return before + change
-
-    def _cells(self, node: Node) -> int:
-        """How many values each of a BatchNorm's statistics is taken over."""
-        assert isinstance(node.op, ops.BatchNorm)
-        shape = node.output.shape
-        return math.prod(shape) // shape[node.op.axis] * _COPIES
-
-    def _check_statistics(
-        self, both: Counterparts, first: TrainingStep, second: TrainingStep
-    ) -> None:
-        x, y = both.layers[0].node, both.layers[1].node
-        if both.role == "variance" and both.a and both.b:
-            assert isinstance(x.op, ops.BatchNorm) and isinstance(y.op, ops.BatchNorm)
-            learns = self._change(both.a, first).any(), self._change(both.b, second).any()
-            if learns[0] != learns[1]:
-                options.add_frozen(self.twins, self.ledger, (x, y), bool(learns[0]), "statistics")
-            elif learns[0] and not math.isclose(x.op.momentum, y.op.momentum, abs_tol=1e-6):
-                options.add_momentum(self.twins, self.ledger, (x, y))
-
     def _report(self, apart: list[_Quantity]) -> None:
         gradient = next((found for found in apart if found.kind.startswith("Gradient")), None)
         first = gradient or apart[0]
@@ -208,21 +178,15 @@ class TrainingComparison:
             fix = "Fix: look after this layer for a detach, stop_gradient or training-only step"
             self.ledger.add(Cause.STRUCTURE, first.nodes or (None, None), detail.strip(), fix)
 
-    def _note_variance(self) -> None:
-        norms = [both.layers[0].node for both in self.weights if both.role == "variance"]
-        if norms and self.twins.a.framework != self.twins.b.framework:
-            cells = min(map(self._cells, norms))
-            self.ledger.note(
-                "Keras feeds BatchNorm's running variance the biased estimate, and PyTorch the "
-                f"unbiased one. No option changes that. At batch {self.batch} they differ by up to "
-                f"{1 / (cells - 1):.2%}, or 1/(N - 1) for N = {cells} values a channel."
-            )
-        if self.twins.a.framework != self.twins.b.framework:
-            self.ledger.note(
-                "Adam adds its epsilon before the bias correction in Keras, and after it in "
-                "PyTorch: the same number acts 32 times larger in Keras at step 1, and 1.3 times "
-                "at step 1,000. That matters only for gradients about as small as epsilon."
-            )
+    def _note_habits(self) -> None:
+        """What no option of either framework changes."""
+        if norms := [both.layers[0].node for both in self.weights if both.role == "variance"]:
+            self.ledger.note(statistics.note_on_variance(norms, self.batch))
+        self.ledger.note(
+            "Adam adds its epsilon before the bias correction in Keras, and after it in "
+            "PyTorch: the same number acts 32 times larger in Keras at step 1, and 1.3 times "
+            "at step 1,000. That matters only for gradients about as small as epsilon."
+        )
 
 
 def _at(
@@ -230,12 +194,6 @@ def _at(
 ) -> np.ndarray | None:
     array = arrays[ports.index(port)]
     return None if array is None else array.transpose(port.order)
-
-
-def _of(weight: Weight, arrays: dict[int, np.ndarray]) -> np.ndarray | None:
-    if not all(id(variable.variable) in arrays for variable in variables(weight)):
-        return None
-    return arranged(weight, lambda variable: arrays[id(variable.variable)])
 
 
 def _persisting(attempts: list[list[_Quantity]]) -> list[int]:

@@ -8,7 +8,6 @@ from convtwin.diagnosis.training.dropout import check_dropout
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node
 from convtwin.layouts.pairing.anchors import slots
-from convtwin.layouts.weights import swap_momentum
 from convtwin.reports.model import Cause
 from convtwin.twins.counterparts import Counterparts, counterparts, is_cancelled, summands
 from convtwin.twins.pairs import Twins
@@ -76,15 +75,3 @@ def add_frozen(
     values = f"{what} that learn", f"frozen {what}"
     fixes = fix(twins.a, not first_learns), fix(twins.b, first_learns)
     add_difference(ledger, Cause.TRAINABLE, nodes, values if first_learns else values[::-1], fixes)
-
-
-def add_momentum(twins: Twins, ledger: Ledger, nodes: tuple[Node, Node]) -> None:
-    def spelled(side: Side, node: Node) -> str:
-        assert isinstance(node.op, ops.BatchNorm)
-        share = node.op.momentum
-        return f"momentum={swap_momentum(share) if side.is_keras else share:g}"
-
-    values = spelled(twins.a, nodes[0]), spelled(twins.b, nodes[1])
-    fixes = spelled(twins.a, nodes[1]), spelled(twins.b, nodes[0])
-    why = "PyTorch's number is the share of the new batch; Keras's is that of the old average."
-    add_difference(ledger, Cause.NORM_MOMENTUM, nodes, values, fixes, why)

@@ -37,10 +37,7 @@ def finding(a: Side, b: Side, link: Link, aspect: str, cause: Cause) -> Finding:
     if x and y and aspect == "padding" and x.family is not ops.Pad:
         size, stride = short(x.inputs[0].shape[2:]), short(x.op.stride)
         detail = f"{detail[:-1]}, on an input of {size} with stride {stride}."
-    fixes = {
-        second: fix_for(y, x, b.framework, aspect, cause, link),
-        first: fix_for(x, y, a.framework, aspect, cause, link),
-    }
+    fixes = {second: fix_for(b, link, aspect, cause), first: fix_for(a, link, aspect, cause)}
     fix = "\n".join(f"Fix in {side}: {text}" for side, text in fixes.items())
     fix = f"Fix: {fixes[first]}" if fixes[first] == fixes[second] else fix
     if cause is Cause.WRONG_AXIS and len(link.steps) == 1 and (layer := _turned_for(link.steps[0])):

@@ -11,8 +11,9 @@ from convtwin.diagnosis.wording.values import AS_A_WHOLE, describe, operand_name
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node
 from convtwin.reports.model import Cause
-from convtwin.twins.side import KERAS
+from convtwin.twins.side import KERAS, Side
 
+_TRANSFER = "convtwin.transfer(source, target, example)"
 # An option's keyword in PyTorch, then in Keras.
 _KEYWORDS = {
     "stride": ("stride", "strides"),
@@ -24,54 +25,68 @@ _KEYWORDS = {
 }
 
 
-def fix_for(
-    own: Step | None, wanted: Step | None, framework: str, aspect: str, cause: Cause, link: Link
-) -> str:
-    keras = framework == KERAS
+def fix_for(side: Side, link: Link, aspect: str, cause: Cause) -> str:
+    own = next((step for step in link.steps if step.side is side), None)
+    wanted = next((step for step in link.steps if step.side is not side), None)
     if wanted is None:
         return f"remove {describe(own)}"
     if own is None or aspect in AS_A_WHOLE:
-        if text := code(wanted, framework):
-            place = " on the input" if is_first_layer(wanted) else " after this layer"
-            return f"x = {text}" + ("" if own else place)
-        verb = "use" if own else "add"
-        what = describe(wanted)
-        what = f"an equivalent of {what}" if code(wanted, wanted.side.framework) else what
-        return f"{verb} {what}; convtwin.write_source shows how"
+        return _step_fix(wanted, side.framework, replaces=own is not None)
     if aspect == ORDER:
-        names = operand_names(wanted, link, own)
-        joined = (
-            f"layers.Concatenate()({names})"
-            if keras
-            else f"torch.cat({names}, dim={getattr(own.op, 'axis', 1)})"
-        )
-        return joined if own.family is ops.Concat else f"take the operands in the order {names}"
-    if aspect in ("padding", "fill") or (aspect == "count_padding" and keras):
-        return padding_code(wanted, framework)
-    if aspect == "count_padding":
-        return f"count_include_pad={wanted.op.count_padding}, with the pool doing its own padding"
-    if aspect == "forced":
-        if keras:
-            return f"call the layer {'with' if wanted.op.forced else 'without'} training=True"
-        keep = "" if wanted.op.forced else ", or in a function training=self.training"
-        return f"track_running_stats={not wanted.op.forced}{keep}"
-    if aspect in ("activation", "reset_after") and not keras:
-        return "PyTorch's layer has no such option; convtwin.write_source writes the cell out"
-    if aspect == "activation":
-        op = wanted.op
-        return f'activation="{op.activation}", recurrent_activation="{op.gate_activation}"'
+        return _order_fix(own, operand_names(wanted, link, own))
     if cause is Cause.MISSING_BIAS and not (has_bias(own) and has_bias(wanted)):
-        keyword = ("center" if "gamma" in own.settings else "use_bias") if keras else "bias"
-        if has_bias(own):
-            return f"{keyword}=False, which changes this model's results"
-        return f"{keyword}=True, then convtwin.transfer(source, target, example)"
+        return _bias_fix(own)
     if is_about_weights(aspect):
-        return _weights_fix(own, framework, cause)
-    keyword = _KEYWORDS.get(aspect, (aspect, aspect))[keras]
-    text = f"{keyword}={setting_of(wanted, aspect, framework)!r}"
+        return _weights_fix(own, side.framework, cause)
+    text = _option_fix(wanted, aspect, side.framework)
     if cause is Cause.STRIDE and "padding" in link.aspects:
-        return f"{text}, and {padding_code(wanted, framework)}"
+        return f"{text}, and {padding_code(wanted, side.framework)}"
     return text
+
+
+def _step_fix(wanted: Step, framework: str, replaces: bool) -> str:
+    if text := code(wanted, framework):
+        place = " on the input" if is_first_layer(wanted) else " after this layer"
+        return f"x = {text}{'' if replaces else place}"
+    what = describe(wanted)
+    what = f"an equivalent of {what}" if code(wanted, wanted.side.framework) else what
+    return f"{'use' if replaces else 'add'} {what}; convtwin.write_source shows how"
+
+
+def _order_fix(own: Step, names: str) -> str:
+    if own.family is not ops.Concat:
+        return f"take the operands in the order {names}"
+    if own.side.is_keras:
+        return f"layers.Concatenate()({names})"
+    return f"torch.cat({names}, dim={own.op.axis})"
+
+
+def _bias_fix(own: Step) -> str:
+    in_keras = "center" if "gamma" in own.settings else "use_bias"
+    keyword = in_keras if own.side.is_keras else "bias"
+    if has_bias(own):
+        return f"{keyword}=False, which changes this model's results"
+    return f"{keyword}=True, then {_TRANSFER}"
+
+
+def _option_fix(wanted: Step, aspect: str, framework: str) -> str:
+    op, keras = wanted.op, framework == KERAS
+    match aspect, keras:
+        case ("padding" | "fill", _) | ("count_padding", True):
+            return padding_code(wanted, framework)
+        case "count_padding", False:
+            return f"count_include_pad={op.count_padding}, with the pool doing its own padding"
+        case "forced", True:
+            return f"call the layer {'with' if op.forced else 'without'} training=True"
+        case "forced", False:
+            keep = "" if op.forced else ", or in a function training=self.training"
+            return f"track_running_stats={not op.forced}{keep}"
+        case "activation" | "reset_after", False:
+            return "PyTorch's layer has no such option; convtwin.write_source writes the cell out"
+        case "activation", True:
+            return f'activation="{op.activation}", recurrent_activation="{op.gate_activation}"'
+    keyword = _KEYWORDS.get(aspect, (aspect, aspect))[keras]
+    return f"{keyword}={setting_of(wanted, aspect, framework)!r}"
 
 
 def _weights_fix(own: Step, framework: str, cause: Cause) -> str:
@@ -87,8 +102,7 @@ def _weights_fix(own: Step, framework: str, cause: Cause) -> str:
         by_hand = f"{rules[own.family]}_{to}(weights)"
     elif cause is Cause.GATE_ORDER and own.op.cell == "gru":
         by_hand = "swap_gru_gates(weights, axis)"
-    copy = "convtwin.transfer(source, target, example)"
-    return f"{copy}, or by hand convtwin.layouts.weights.{by_hand}" if by_hand else copy
+    return f"{_TRANSFER}, or by hand convtwin.layouts.weights.{by_hand}" if by_hand else _TRANSFER
 
 
 def axis_fix(layer: Node, framework: str) -> str:

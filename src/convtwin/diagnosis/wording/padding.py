@@ -41,13 +41,9 @@ def _pad(pads: Any, framework: str, mode: str = "constant", value: float = 0.0) 
     if framework != KERAS:
         widths = tuple(amount for pair in reversed(pads) for amount in pair)
         mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
-        extra = (
-            f', mode="{mode}"'
-            if mode != "constant"
-            else f', value=float("{value}")'
-            if value
-            else ""
-        )
+        if mode != "constant":
+            return f'F.pad(x, {widths}, mode="{mode}")'
+        extra = f', value=float("{value}")' if value else ""
         return f"F.pad(x, {widths}{extra})"
     if mode == "constant" and not value:
         even = all(before == after for before, after in pads)

@@ -18,52 +18,68 @@ AS_A_WHOLE = (WHOLE_STEP, "sampling", "bounds", "function", "blocks_first", "kin
 def value_of(step: Step | None, aspect: str, link: Link) -> str:
     if step is None or aspect in AS_A_WHOLE:
         return describe(step)
-    settings = step.settings
     if aspect == ORDER:
         return f"the order {operand_names(step, link, step)}"
-    if aspect == "padding":
-        verb = "crop" if step.family is ops.ConvTranspose else "padding"
-        same = " (same)" * (settings.get("padding") == "same") + " and ceil mode" * settings.get(
-            "ceil", False
-        )
-        return f"{verb} {short(padding_of(step))}{same}"
-    if aspect == "fill":
-        mode, value = settings.get("fill") or (
-            settings.get("mode", "constant"),
-            settings.get("value"),
-        )
-        default = "-inf" if getattr(step.op, "kind", "") == "max" else 0.0
-        return (
-            f"padding by {mode}"
-            if mode != "constant"
-            else f"padding with {default if value is None else value}"
-        )
-    if aspect == "count_padding":
-        return f"an average that {'counts' if settings[aspect] else 'leaves out'} the padding"
-    if aspect == "forced":
-        return "the batch's own statistics" if settings[aspect] else "stored statistics"
-    if aspect == "activation":
-        return f"{settings['activation']} with {settings['gate_activation']} gates"
     if is_about_weights(aspect):
-        held = [value for name, value in settings.items() if aspect_of(name) == aspect]
-        array = next(
-            (x for x in (held[0] if isinstance(held[0], list) else held) if x is not None), None
-        )
-        if array is None or not np.any(array):
-            return f"no {aspect}" if array is None else f"a {aspect} of zeros"
-        cells = ", ".join(f"{cell:.3g}" for cell in np.asarray(array.flat[:3], float))
-        return f"{'a bias' if aspect == 'bias' else 'weights'} [{cells}, ...]"
-    text = f"{aspect} {setting_of(step, aspect, step.side.framework)}"
-    if aspect == "axis" and step.inputs[0].rank == len(_AXES):
-        axes = settings.get("axes") or (settings["axis"],)
-        return f"{text} ({', '.join(_AXES[axis] for axis in axes)})"
-    return text
+        return _weights(step, aspect)
+    match aspect:
+        case "padding":
+            return _padding(step)
+        case "fill":
+            return _fill(step)
+        case "axis":
+            return _axes(step)
+        case "count_padding":
+            return (
+                f"an average that {'counts' if step.op.count_padding else 'leaves out'} the padding"
+            )
+        case "forced":
+            return "the batch's own statistics" if step.op.forced else "stored statistics"
+        case "activation":
+            return f"{step.op.activation} with {step.op.gate_activation} gates"
+    return f"{aspect} {setting_of(step, aspect, step.side.framework)}"
+
+
+def _weights(step: Step, aspect: str) -> str:
+    held = [value for name, value in step.settings.items() if aspect_of(name) == aspect]
+    arrays = held[0] if isinstance(held[0], list) else held
+    array = next((x for x in arrays if x is not None), None)
+    if array is None:
+        return f"no {aspect}"
+    if not np.any(array):
+        return f"a {aspect} of zeros"
+    cells = ", ".join(f"{cell:.3g}" for cell in np.asarray(array.flat[:3], float))
+    return f"{'a bias' if aspect == 'bias' else 'weights'} [{cells}, ...]"
+
+
+def _padding(step: Step) -> str:
+    verb = "crop" if step.family is ops.ConvTranspose else "padding"
+    same = " (same)" if step.settings.get("padding") == "same" else ""
+    ceil = " and ceil mode" if step.settings.get("ceil") else ""
+    return f"{verb} {short(padding_of(step))}{same}{ceil}"
+
+
+def _fill(step: Step) -> str:
+    pad = step.nodes[0].op
+    if not isinstance(pad, ops.Pad):
+        return f"padding with {'-inf' if getattr(pad, 'kind', '') == 'max' else 0.0}"
+    return f"padding with {pad.value}" if pad.mode == "constant" else f"padding by {pad.mode}"
+
+
+def _axes(step: Step) -> str:
+    text = f"axis {setting_of(step, 'axis', step.side.framework)}"
+    if step.inputs[0].rank != len(_AXES):
+        return text
+    return f"{text} ({', '.join(_AXES[axis] for axis in _axes_of(step))})"
+
+
+def _axes_of(step: Step) -> tuple[int, ...]:
+    return step.settings.get("axes") or (step.settings["axis"],)
 
 
 def setting_of(step: Step, aspect: str, framework: str) -> Any:
     if aspect == "axis":
-        axes = step.settings.get("axes") or (step.settings["axis"],)
-        return short(axis_in(framework, axis, step.inputs[0].rank) for axis in axes)
+        return short(axis_in(framework, axis, step.inputs[0].rank) for axis in _axes_of(step))
     found = step.settings[aspect]
     return short(found) if isinstance(found, tuple) else found
 
@@ -115,5 +131,9 @@ def describe(step: Step | None) -> str:
         return f"a convolution of size {short(kernel)} {channels}"
     if isinstance(op, ops.GroupNorm):
         return f"GroupNorm of {step.output.shape[1]} channels in {op.groups} groups"
+    if isinstance(op, ops.Recurrent):
+        inputs, units = step.node.inputs[1].shape[1], step.node.inputs[2].shape[1]
+        ways = "both directions" if op.bidirectional else "one direction"
+        return f"{kind_of(op)} from {inputs} to {units} features, in {ways}"
     weights = [value.shape for value in step.node.inputs if not value.live]
     return kind_of(op) + (f" with weights {weights[0]}" if weights else "")
