@@ -82,11 +82,12 @@ main()
     assert (result.returncode, result.stdout, result.stderr) == (130, b"", b"")
 
 
-def test_a_closed_pipe(array, here):
+@pytest.mark.parametrize("line", [LAYOUT, "--help"])
+def test_a_closed_pipe(array, line):
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "convtwin", *LAYOUT.split()]
+    command = [sys.executable, "-m", "convtwin", *line.split()]
     result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")
-    assert np.load("new/out.npy").shape == (8, 3, 200, 200)
+    assert line != LAYOUT or np.load("new/out.npy").shape == (8, 3, 200, 200)

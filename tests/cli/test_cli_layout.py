@@ -82,6 +82,17 @@ def test_bad_files(here, suffix, content, cause):
     assert cause in message
 
 
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+def test_field_names_are_never_garbled(here):
+    array = np.zeros((2, 5, 4, 3), [("яркость", "u1")])
+    np.save("in.npy", array)
+    assert "np.savez" in refused(f"layout in.npy out.npy {TO_NCHW}", here)
+    np.savez("in.npz", x=array)
+    run(f"layout in.npz out.npz {TO_NCHW}")
+    with np.load("out.npz") as result:
+        assert result["x"].dtype == array.dtype
+
+
 def test_bad_places(here):
     np.save("in.npy", IMAGES)
     (here / "folder.npy").mkdir()

@@ -9,6 +9,10 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use, where Click would sort them
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with endings.with_exit_codes():  # this is where the help is printed
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
         with endings.with_exit_codes():
             super().invoke(ctx)

@@ -122,6 +122,8 @@ def _convert_archive(
 
 def _stream(file: IO[bytes], result: IO[bytes], source: str, target: str) -> Change:
     shape, fortran, dtype = _plain_header(file)
+    if not str(dtype).isascii():  # NumPy's public header functions would garble them
+        raise ValueError("its field names are not ASCII. Save it with np.savez, which keeps them")
     order = axis_order(shape, source, target)
     after = tuple(shape[axis] for axis in order)
     header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": after}
