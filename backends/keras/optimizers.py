@@ -40,9 +40,8 @@ def _l2(variable: Any) -> float:
     penalty = variable.regularizer
     if penalty is None:
         return 0.0
-    if type(penalty) not in (keras.regularizers.L2, keras.regularizers.L1L2) or getattr(
-        penalty, "l1", None
-    ):
+    is_l2 = type(penalty) in (keras.regularizers.L2, keras.regularizers.L1L2)
+    if not is_l2 or getattr(penalty, "l1", None):
         raise OptimizerError(
             f"{variable.path!r} has a regularizer other than L2, which no optimizer holds. "
             "Remove it, and add its penalty to the loss."

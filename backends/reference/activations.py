@@ -1,8 +1,8 @@
 """Activation functions. Defaults are PyTorch's."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from convtwin.backends.reference.arrays import Floats, floats
 
@@ -42,7 +42,7 @@ def selu(x: ArrayLike) -> Floats:
 
 
 def sigmoid(x: ArrayLike) -> Floats:
-    return special.expit(floats(x))
+    return scipy.special.expit(floats(x))
 
 
 def log_sigmoid(x: ArrayLike) -> Floats:
@@ -79,7 +79,7 @@ def mish(x: ArrayLike) -> Floats:
 
 
 def gelu(x: ArrayLike) -> Floats:
-    return floats(x) * special.ndtr(floats(x))
+    return floats(x) * scipy.special.ndtr(floats(x))
 
 
 def gelu_tanh(x: ArrayLike) -> Floats:
@@ -101,8 +101,8 @@ def tanh_shrink(x: ArrayLike) -> Floats:
 
 
 def softmax(x: ArrayLike, axis: int = -1) -> Floats:
-    return special.softmax(floats(x), axis)
+    return scipy.special.softmax(floats(x), axis)
 
 
 def log_softmax(x: ArrayLike, axis: int = -1) -> Floats:
-    return special.log_softmax(floats(x), axis)
+    return scipy.special.log_softmax(floats(x), axis)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from convtwin.backends.reference import activations
 
@@ -26,7 +26,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "stop_gradient": np.asarray,
     "prelu": activations.leaky_relu,
     "hard_sigmoid_keras2": partial(activations.hard_sigmoid, slope=0.2),
-    "erf": special.erf,
+    "erf": lambda x: scipy.special.erf(x),  # SciPy loads `special` on first use
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / np.sqrt(x),
 }

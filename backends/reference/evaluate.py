@@ -7,8 +7,8 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from convtwin.backends.reference import activations, norms, pooling, recurrent, resizing
 from convtwin.backends.reference.convolution import conv_transpose, correlate
@@ -136,7 +136,9 @@ def _general(op: ops.Op, x: Array, rest: list[Array], shape: tuple[int, ...]) ->
         case ops.Along():
             return _ALONG[op.function](x, op.axis)
         case ops.Reduce():
-            reduce = special.logsumexp if op.function == "logsumexp" else getattr(np, op.function)
+            reduce = (
+                scipy.special.logsumexp if op.function == "logsumexp" else getattr(np, op.function)
+            )
             axis = op.axes[0] if op.function.startswith("arg") else op.axes
             return reduce(x, axis=axis, keepdims=op.keepdims)
         case ops.Einsum():

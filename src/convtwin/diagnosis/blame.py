@@ -70,7 +70,7 @@ class Blame:
         self.ledger.add(Cause.STRUCTURE, nodes, detail, fix, (first, second), verdict)
 
     def _read_other_inputs(self, verdict: Verdict) -> bool:
-        used = {value for node in verdict.all_nodes for value in node.inputs}
+        used = verdict.operands
         first, second = (
             {i for i, both in enumerate(self._inputs) if both[k] in used} for k in (0, 1)
         )
@@ -78,17 +78,13 @@ class Blame:
 
     def _add_last_step(self, verdict: Verdict) -> bool:
         """One model reads a bidirectional layer's sequence, and the other its last states."""
-        used = {value for node in verdict.all_nodes for value in node.inputs}
+        used = verdict.operands
         for x, y in self.ledger.partner.items():
             both_ways = isinstance(x.op, ops.Recurrent) and x.op.bidirectional
             reads = [[value in used for value in node.outputs] for node in (x, y)]
             if both_ways and all(map(any, reads)) and reads[0][0] != reads[1][0]:
-                self.ledger.add(
-                    Cause.STRUCTURE,
-                    (x, y),
-                    *last_step(self.ledger.a, self.ledger.b, reads[0][0]),
-                    verdict,
-                )
+                texts = last_step(self.ledger.a, self.ledger.b, reads[0][0])
+                self.ledger.add(Cause.STRUCTURE, (x, y), *texts, verdict)
                 return True
         return False
 

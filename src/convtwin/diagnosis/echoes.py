@@ -75,7 +75,7 @@ class Echoes:
         )
 
     def follows_a_turn(self, verdict: Verdict) -> bool:
-        return any(self.turned.intersection(node.inputs) for node in verdict.all_nodes)
+        return not self.turned.isdisjoint(verdict.operands)
 
     def _leaves_lone_layer(self, step: Step) -> bool:
         """A transpose that only puts back the axes of a layer without a partner."""

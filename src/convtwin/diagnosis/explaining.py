@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from convtwin.diagnosis.alignment import Aligner, Edit, Link, Trial, edits_of
+from convtwin.diagnosis.alignment import ORDER, WHOLE_STEP, Aligner, Edit, Link, Trial, edits_of
 from convtwin.diagnosis.steps import POINTWISE, Step, step_behind
 from convtwin.diagnosis.stretches import STRESS_PEAKS, Stretches, Verdict, difference
 from convtwin.layouts.graph.core import Value
@@ -92,11 +92,8 @@ def _explain_at(stretches: Stretches, root: Link, peak: float | None) -> Explana
 def _join_along(stretches: Stretches, root: Link, edits: list[Edit]) -> None:
     """With its faults named, each pair of steps corresponds, unless two differences cancel."""
     for link in root.walk():
-        if any(
-            (link, aspect) not in edits
-            for aspect in link.aspects
-            if aspect in ("matrix", "order", "step")
-        ):
+        cancelling = {"matrix", ORDER, WHOLE_STEP}.intersection(link.aspects)
+        if any((link, aspect) not in edits for aspect in cancelling):
             return
         if link.step_a and link.step_b and link.step_a.node not in stretches.layers:
             stretches.join(link.a, link.b)

@@ -23,6 +23,7 @@ from convtwin.twins.side import Side
 # on positive ones. So they are also tried on inputs scaled to these peaks.
 STRESS_PEAKS = (4.0, 60.0, -4.0)
 _STORED_ROUNDING = {"float16": 2e-3, "bfloat16": 1.6e-2}
+Given = Callable[[Value], np.ndarray]
 
 
 @dataclass
@@ -38,6 +39,10 @@ class Verdict:
         return [*self.nodes[0], *self.nodes[1]]
 
     @property
+    def operands(self) -> set[Value]:
+        return {value for node in self.all_nodes for value in node.inputs}
+
+    @property
     def unknown(self) -> list[Node]:
         return [node for node in self.all_nodes if isinstance(node.op, ops.Opaque)]
 
@@ -47,6 +52,8 @@ def difference(actual: np.ndarray, expected: np.ndarray) -> float:
 
 
 class Stretches:
+    """Knows which values of the two models correspond so far, and checks on from those."""
+
     def __init__(self, twins: Twins) -> None:
         self.a, self.b = twins.a, twins.b
         self.partner: dict[Value, Value] = {}  # from the second model's values to the first's
@@ -84,8 +91,8 @@ class Stretches:
             return None
         return rounding.relative_error(second, first) if first.shape == second.shape else None
 
-    def given(self, peak: float | None) -> Callable[[Value], np.ndarray]:
-        """The first model's tensors, as both sides' input."""
+    def given(self, peak: float | None) -> Given:
+        """The first model's tensors, as both sides' input, scaled to `peak` if there is one."""
 
         @cache
         def given(value: Value) -> np.ndarray:
@@ -101,12 +108,13 @@ class Stretches:
 
         return given
 
-    def first(self, a: Value, given: Callable[[Value], np.ndarray]) -> np.ndarray:
+    def first(self, a: Value, given: Given) -> np.ndarray:
+        """By the reference, from the joined values before it."""
         if a in self.known_a:
             return given(a)
         return compute(self.a.graph, a, lambda x: given(x) if x in self.known_a else None)
 
-    def second(self, b: Value, given: Callable[[Value], np.ndarray]) -> np.ndarray:
+    def second(self, b: Value, given: Given) -> np.ndarray:
         def lookup(x: Value) -> np.ndarray | None:
             return fitted(given(self.partner[x]), x.shape) if x in self.partner else None
 

@@ -15,9 +15,8 @@ from convtwin.twins.side import Side
 def accounted(report: Report, twins: Twins, notes: list[str], partial: bool) -> Report:
     pairing, findings = twins.pairing, list(map(_not_held, report.findings))
     left: tuple[list[str], list[str]] = [], []
-    for which, (side, unpaired) in enumerate(
-        ((twins.a, pairing.only_a), (twins.b, pairing.only_b))
-    ):
+    sides = (twins.a, pairing.only_a), (twins.b, pairing.only_b)
+    for which, (side, unpaired) in enumerate(sides):
         role = ("source", "target")[which]
         names = [v.name for x in unpaired for weight in x.weights for v in variables(weight)]
         idle = _idle(side)

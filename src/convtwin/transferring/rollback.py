@@ -16,8 +16,8 @@ _BYTES_IN_MEMORY = 2**27
 class _Backup:
     """Old weights are seldom read again, so those of a large model wait in a nameless file."""
 
-    def __init__(self, closing: ExitStack) -> None:
-        self._closing = closing
+    def __init__(self, closing: ExitStack, in_place: bool) -> None:
+        self._closing, self._in_place = closing, in_place
         self._readers: dict[Weight, Callable[[], np.ndarray]] = {}
         self._room = _BYTES_IN_MEMORY
         self._file: BinaryIO | None = None
@@ -31,7 +31,8 @@ class _Backup:
                 self._readers[variable] = self._filed(array)
                 return
         self._room -= array.nbytes
-        self._readers[variable] = array.copy().view
+        kept = array.copy() if self._in_place else array
+        self._readers[variable] = lambda: kept
 
     def _filed(self, array: np.ndarray) -> Callable[[], np.ndarray]:
         file = self._file or self._closing.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
@@ -52,8 +53,8 @@ class _Backup:
 
 
 @contextmanager
-def undone_on_error() -> Iterator[Callable[[Weight, np.ndarray], None]]:
-    """Gives a function that writes a weight."""
+def undone_on_error(in_place: bool) -> Iterator[Callable[[Weight, np.ndarray], None]]:
+    """Gives a function that writes a weight. `in_place` writes change what was read before."""
 
     def write(weight: Weight, array: np.ndarray) -> None:
         for variable in variables(weight):
@@ -62,7 +63,7 @@ def undone_on_error() -> Iterator[Callable[[Weight, np.ndarray], None]]:
         weight.write(np.asarray(array, weight.dtype))
 
     with ExitStack() as closing:
-        backup = _Backup(closing)
+        backup = _Backup(closing, in_place)
         try:
             yield write
         except BaseException:

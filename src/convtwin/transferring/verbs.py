@@ -52,7 +52,7 @@ def transfer(
         twins = paired(*sides, pairs, trust_values=False)
         check_pairing(twins)
         plan = Plan(twins)
-        with undone_on_error() as write:
+        with undone_on_error(in_place=not twins.b.is_keras) as write:
             for weight, array in _planned(plan):
                 write(weight, array)
             names = {x.name: y.name for x, y in twins.pairing.pairs if x.weights and y.weights}
