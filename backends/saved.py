@@ -18,6 +18,8 @@ MAX_EXPANSION, FREE_BYTES = 100, 2**27
 
 Shape = tuple[int, ...]
 
+INTO = "Build the model in code and take only the weights with convtwin.load(path, into=model)"
+
 
 class LoadError(ConvtwinError):
     """A file that cannot be opened. Each argument is a line of the message."""
@@ -42,7 +44,7 @@ def untrusted(cause: str, way_out: str) -> UntrustedError:
 
 
 @contextmanager
-def explained(what: str) -> Iterator[None]:
+def explained(what: str, *advice: str) -> Iterator[None]:
     """Libraries fail on damaged files with errors of every type. Each becomes a `LoadError`."""
     try:
         yield
@@ -55,7 +57,8 @@ def explained(what: str) -> Iterator[None]:
     except Exception as error:
         # Keras wraps the cause in copies of the whole configuration.
         text = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
-        raise LoadError(f"{what} ({type(error).__name__}: {shorten(text[:2000], 240)}).") from error
+        cause = f"{type(error).__name__}: {shorten(text[:2000], 240)}"
+        raise LoadError(f"{what} ({cause}).", *advice) from error
 
 
 def check_size(what: str, shape: Iterable[int | None], limit: int = MAX_WEIGHT_VALUES) -> None:
@@ -71,6 +74,21 @@ def check_expansion(declared: int, stored: int) -> None:
         )
 
 
+def is_skipped(name: str, skip: Sequence[str]) -> bool:
+    """
+    >>> [is_skipped(name, ["fc"]) for name in ("fc", "fc.bias", "fc/inner", "fc2.bias")]
+    [True, True, True, False]
+    """
+    return any(name == part or name.startswith((f"{part}.", f"{part}/")) for part in skip)
+
+
+def check_skip(skip: Sequence[str], names: Sequence[str]) -> None:
+    """`names` are of the layers or weights of both the model and the file."""
+    for part in skip:
+        if not any(is_skipped(name, [part]) for name in names):
+            raise LoadError(f"skip names {part!r}, but no such layer has weights.")
+
+
 def check_fit(
     wanted: Mapping[str, Shape], given: Mapping[str, Shape], hints: Sequence[str] = ()
 ) -> None:
@@ -83,5 +101,8 @@ def check_fit(
         if given.get(name, shape) != shape
     ]
     if lines:
-        fix = hints or ["Build the model as it was when these weights were saved."]
+        fix = hints or [
+            "Build the model as it was when these weights were saved. "
+            "For a new head, name the layers to leave as they are: skip=['fc'].",
+        ]
         raise LoadError("its weights do not fit the model, which is unchanged:", *lines, *fix)

@@ -1,5 +1,8 @@
+import importlib
 import json
+import re
 import runpy
+import sys
 
 import keras
 import numpy as np
@@ -30,6 +33,12 @@ def test_convert_there_and_back(net, here):
     run("convert 'новая папка/模型 1.KERAS' -o back")
     assert_same(runpy.run_path("back/model.py")["load"](), model)
     assert "agree" in run("compare back net.py:Net -w - -w net.pt -i 3x8x12").stdout
+
+
+def test_convert_says_what_the_port_leaves_out(here):
+    dense = keras.layers.Dense(2, kernel_regularizer="l2")
+    keras.Sequential([keras.Input((3,)), dense]).save("m.keras")
+    assert re.search("Note: .*regularizer.*left out", run("convert m.keras -o out").stdout)
 
 
 def test_dynamic(net, here):
@@ -139,6 +148,21 @@ def test_key_and_trust(net, here):
     torch.save(torch.nn.Conv2d(3, 2, 1), "whole.pt")
     assert "--trust" in refused("inspect whole.pt -i 3x8x8", here)
     assert "2x8x8" in run("inspect whole.pt -i 3x8x8 --trust").stdout
+
+
+def test_a_pickled_module_finds_its_classes(net, here, monkeypatch):
+    (here / "runs").mkdir()
+    (here / "nets.py").write_text(NET)
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(here)
+        torch.save(importlib.import_module("nets").Net(), "runs/whole.pt")
+    del sys.modules["nets"]
+    assert "1,082 parameters" in run("inspect runs/whole.pt -i 3x8x12 --trust").stdout
+
+    (here / "nets.py").unlink()
+    run("inspect net.py:Net -i 3x8x12 -w runs/whole.pt")
+    assert "--weights FILE" in refused("inspect runs/whole.pt -i 3x8x12 --trust", here)
+    assert "--partial" in refused("inspect 'net.py:Net(3)' -i 3x8x12 -w net.pt", here)
 
 
 @pytest.mark.parametrize("line", ["{} --json", "--json {}", "{} --json - --html page.html"])

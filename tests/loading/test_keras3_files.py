@@ -51,6 +51,25 @@ def test_whole_model_under_any_name(model, tmp_path, name):
     np.testing.assert_array_equal(convtwin.load(path, into=network())(X), model(X))
 
 
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_a_new_head_is_skipped_by_name(tmp_path, name, named):
+    def classifier(classes):
+        body = layers.Conv2D(2, 1, name="body" if named else None)
+        head = layers.Dense(classes, name="head" if named else None)
+        return randomised(keras.Sequential([keras.Input(X.shape[1:]), body, head]))
+
+    source, target = classifier(5), classifier(3)
+    source.save(tmp_path / name)
+    body, head = target.layers
+    expected = source.get_weights()[:2] + head.get_weights()
+    for wrong, cause in (((), r"skip=\["), (body.name, "misshapen"), ("tail", "no such layer")):
+        with pytest.raises(LoadError, match=cause):
+            convtwin.load(tmp_path / name, into=target, skip=wrong)
+    convtwin.load(tmp_path / name, into=target, skip=head.name)
+    np.testing.assert_equal(target.get_weights(), expected)
+
+
 def test_unzipped_folder_json_and_shards(model, tmp_path):
     model.save(tmp_path / "folder", zipped=False)
     np.testing.assert_array_equal(convtwin.load(tmp_path / "folder")(X), model(X))

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import copy
 import os
 import pickle
 import warnings
@@ -175,13 +176,72 @@ def test_code_beside_the_weights_is_not_run(path, tmp_path, writer):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-def test_pickled_module_needs_trust(path, writer):
+def test_a_pickled_module_needs_trust_and_its_weights_do_not(path, tmp_path, writer):
     source = network()
+    source.register_buffer("cache", torch.ones(1), persistent=False)
+    source.hook = MakesFolder(tmp_path / "ran")
     WRITERS[writer](source, path)
-    for into in (None, network()):
-        with pytest.raises(UntrustedError, match=r"(?s)pickled module.*state_dict.*trust=True"):
-            convtwin.load(path, into)
-        assert_holds(convtwin.load(path, into, trust=True), source.state_dict())
+    with pytest.raises(UntrustedError, match=r"(?s)pickled module.*into=model.*trust=True"):
+        convtwin.load(path)
+    assert_holds(convtwin.load(path, into=network()), source.state_dict())
+    assert not (tmp_path / "ran").exists()
+    assert_holds(convtwin.load(path, trust=True), source.state_dict())
+
+
+class Counting(nn.Linear):
+    count = 0
+
+    def get_extra_state(self):
+        return self.count
+
+    def set_extra_state(self, state):
+        self.count = state
+
+
+def test_state_that_a_pickled_modules_code_makes_needs_trust(path):
+    source = Counting(1, 1)
+    source.count = 7
+    torch.save(source, path)
+    with pytest.raises(UntrustedError, match=r"(?s)missing: _extra_state.*trust=True"):
+        convtwin.load(path, into=Counting(1, 1))
+    assert convtwin.load(path, into=Counting(1, 1), trust=True).count == 7
+
+
+def test_a_pickled_module_is_a_rival_only_as_an_average(path):
+    state, other = network().state_dict(), network()
+    torch.save({"state_dict": state, "hyper_parameters": {"net": other}}, path)
+    assert_holds(convtwin.load(path, into=network()), state)
+    torch.save({"state_dict": state, "ema": other}, path)
+    with pytest.raises(LoadError, match="several"):
+        convtwin.load(path, into=network())
+    assert_holds(convtwin.load(path, into=network(), key="ema"), other.state_dict())
+
+
+def test_a_pickled_module_that_holds_itself(path):
+    source = network()
+    source.again = source
+    torch.save(source, path)
+    with pytest.raises(LoadError, match="holds itself"):
+        convtwin.load(path, into=network())
+
+
+@pytest.mark.parametrize(("head", "skip"), [("2", "2"), ("new", ["new", "2"])])
+def test_a_new_head_is_skipped_by_name(path, head, skip):
+    state, target = network().state_dict(), network()[:2]
+    target.add_module(head, nn.Conv2d(4, 7, 1))
+    expected = {name: state.get(name) for name in target.state_dict()}
+    expected |= prefixed(f"{head}.", copy.deepcopy(target[2].state_dict()))
+    torch.save({"model": prefixed("module.", state)}, path)
+    for wrong, cause in (((), r"skip=\["), ("1", "2.weight"), ("head", "no such layer")):
+        with pytest.raises(LoadError, match=cause):
+            convtwin.load(path, into=target, skip=wrong)
+    assert_holds(convtwin.load(path, into=target, skip=skip), expected)
+
+
+def test_skipping_a_head_that_the_file_lacks_still_guesses_no_set(path):
+    torch.save({"model": network()[:2].state_dict(), "best": network()[:2].state_dict()}, path)
+    with pytest.raises(LoadError, match="several"):
+        convtwin.load(path, into=network(), skip="2")
 
 
 def test_torchscript_needs_trust(path):

@@ -4,7 +4,7 @@ import copy
 import math
 import random
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -64,12 +64,12 @@ def rebuild(saved: Saved, trust: bool) -> Any:
 
 
 @_unobtrusive()
-def fill(model: Any, saved: Saved) -> Any:
+def fill(model: Any, saved: Saved, skip: Sequence[str]) -> Any:
     if not saved.weights:
         raise LoadError("it is an architecture, and holds no weights.")
     if not model.built:
         raise LoadError("the model is not built. Call it once first, so that it has weights.")
-    assign = _plan(model, saved)
+    assign = _plan(model, saved, skip)
     before = [variable.numpy() for variable in model.weights]
     try:
         with explained("its weights cannot be read, and the model is unchanged"):
@@ -87,12 +87,12 @@ def _check_holds_weights(saved: Saved) -> None:
         raise LoadError("it is an HDF5 file, but holds no Keras model or weights.")
 
 
-def _plan(model: Any, saved: Saved) -> Callable[[], None]:
+def _plan(model: Any, saved: Saved, skip: Sequence[str] = ()) -> Callable[[], None]:
     if weights_by_order.is_listed(saved.weights[0]):
-        return weights_by_order.plan(model, saved.weights[0])
+        return weights_by_order.plan(model, saved.weights[0], skip)
     if model.weights:
         _check_holds_weights(saved)
-    return weights_by_path.plan(model, saved.weights, saved.assets)
+    return weights_by_path.plan(model, saved.weights, saved.assets, skip)
 
 
 def _builder(saved: Saved, trust: bool) -> Callable[[], Any]:

@@ -7,9 +7,7 @@ from typing import Any
 
 import keras
 
-from convtwin.backends.saved import MAX_CALLS, MAX_NESTING, LoadError, untrusted
-
-INTO = "Build the model in code and take only the weights with convtwin.load(path, into=model)"
+from convtwin.backends.saved import INTO, MAX_CALLS, MAX_NESTING, LoadError, untrusted
 
 _MODELLING = re.compile(
     r"keras(\.src)?\.(layers|legacy\.layers|ops|activations|initializers|regularizers|constraints"

@@ -13,8 +13,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from convtwin.backends.keras.files.screening import INTO
-from convtwin.backends.saved import LoadError
+from convtwin.backends.saved import INTO, LoadError
 
 Function = Callable[..., Any]
 

@@ -1,7 +1,7 @@
 """Weights in the older HDF5 layout: a list of layers, each with a list of arrays."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import h5py
@@ -11,7 +11,7 @@ import numpy as np
 from convtwin.backends.keras.files import private
 from convtwin.backends.keras.files.containers import read, text
 from convtwin.backends.keras.files.old_graphs import saved_layers
-from convtwin.backends.saved import Shape, check_fit
+from convtwin.backends.saved import Shape, check_fit, check_skip, is_skipped
 
 _OWN = "top_level_model_weights"
 
@@ -25,13 +25,13 @@ def is_listed(root: h5py.Group) -> bool:
     return "layer_names" in root.attrs or "layer_names0" in root.attrs
 
 
-def plan(model: Any, root: h5py.Group) -> Callable[[], None]:
+def plan(model: Any, root: h5py.Group, skip: Sequence[str]) -> Callable[[], None]:
     """Check that the weights fit, and return the function that assigns them."""
     groups = {name: _arrays(root[name]) for name in _listed(root, "layer_names")}
     groups = {name: arrays for name, arrays in groups.items() if arrays}
     layers = {name: layer for name, layer in saved_layers(model).items() if layer.weights}
     pairs: list[tuple[str, list[Any], list[Any]]] = []
-    for name, saved_name in _partners(list(layers), list(groups)):
+    for name, saved_name in _kept_partners(list(layers), list(groups), skip):
         arrays = groups.get(saved_name, [])
         variables = _in_saved_order(layers[name], arrays) if name in layers else []
         pairs.append((name or saved_name, variables, arrays))
@@ -79,6 +79,16 @@ def _arrays(group: h5py.Group) -> list[Array]:
 
 def _leaf(path: str) -> str:
     return path.rpartition("/")[2].removesuffix(":0")
+
+
+def _kept_partners(
+    names: list[str], saved: list[str], skip: Sequence[str]
+) -> list[tuple[str, str]]:
+    check_skip(skip, [*names, *saved])
+    kept, rest = ([name for name in side if not is_skipped(name, skip)] for side in (names, saved))
+    if set(kept) <= set(saved):
+        return _partners(kept, rest)
+    return [pair for pair in _partners(names, saved) if not is_skipped(pair[0] or pair[1], skip)]
 
 
 def _partners(names: list[str], saved: list[str]) -> list[tuple[str, str]]:

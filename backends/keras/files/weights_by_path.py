@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import keras
 from convtwin.backends.keras.files import private
 from convtwin.backends.keras.files.containers import read
 from convtwin.backends.keras.files.old_graphs import saved_layers
-from convtwin.backends.saved import check_fit
+from convtwin.backends.saved import check_fit, check_skip, is_skipped
 
 Place = tuple[str, ...]
 
@@ -26,7 +26,9 @@ def is_placed(root: h5py.Group) -> bool:
     return bool(root.visititems(_located))
 
 
-def plan(model: Any, roots: list[h5py.Group], assets: Path | None) -> Callable[[], None]:
+def plan(
+    model: Any, roots: list[h5py.Group], assets: Path | None, skip: Sequence[str]
+) -> Callable[[], None]:
     """Check that the weights fit, and return the function that assigns them."""
     found = _stores(roots)
     everywhere = dict(_layers(model, (), set()))
@@ -39,6 +41,10 @@ def plan(model: Any, roots: list[h5py.Group], assets: Path | None) -> Callable[[
             if not any(_TRAINING_STATE.search(p) and p.lstrip("_") not in own_parts for p in place)
         }
     )
+
+    for place in _skipped(skip, model, layers, stores):
+        layers.pop(place, None)
+        stores.pop(place, None)
 
     def label(place: Place, key: str) -> str:
         variable: Any = _state(layers[place]).get(key) if place in layers else None
@@ -64,6 +70,20 @@ def plan(model: Any, roots: list[h5py.Group], assets: Path | None) -> Callable[[
                 layer.load_assets(str(assets.joinpath(*place)))
 
     return assign
+
+
+def _skipped(
+    skip: Sequence[str], model: Any, layers: dict[Place, Any], stores: dict[Place, Any]
+) -> list[Place]:
+    """The file holds no names, so a layer that the model lacks goes by its place."""
+    weighted = [layer for layer in private.sublayers(model)[1:] if layer.weights]
+    check_skip(skip, [*(layer.name for layer in weighted), *map("/".join, stores)])
+    inside = [part for x in weighted if is_skipped(x.name, skip) for part in private.sublayers(x)]
+    return [
+        place
+        for place in (*layers, *stores)
+        if layers.get(place) in inside or is_skipped("/".join(place), skip)
+    ]
 
 
 def _is_variable(item: Any) -> bool:

@@ -3,12 +3,12 @@
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from convtwin.backends.saved import MAX_NESTING, LoadError, Shape, UntrustedError, untrusted
+from convtwin.backends.saved import MAX_NESTING, LoadError, Shape
 from convtwin.backends.torch.files.unpickling import Foreign
 
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -26,6 +26,7 @@ class Candidate:
     prefix: str = ""
     weights: dict[str, Any] = field(default_factory=dict)
     beside: dict[str, Any] = field(default_factory=dict)
+    in_module: bool = False
 
     @property
     def key(self) -> str:
@@ -65,13 +66,6 @@ def places(checkpoint: Any) -> dict[str, Any]:
     return found
 
 
-def pickled_module() -> UntrustedError:
-    return untrusted(
-        "it holds a pickled module, not only weights",
-        "Where it was made, run torch.save(model.state_dict(), 'weights.pt')",
-    )
-
-
 def several(keys: list[str]) -> LoadError:
     return LoadError("it holds several sets of weights. Choose one:", *_listed(keys))
 
@@ -84,13 +78,11 @@ def choose(
     checkpoint: Any, parameters: dict[str, Shape], state: dict[str, Shape], key: str | None
 ) -> Candidate:
     """The one candidate that has all the parameters or, failing any, the nearest."""
-    everything = places(checkpoint)
     found = [
-        candidate
-        for place, item in everything.items()
+        replace(candidate, in_module=is_module(item))
+        for place, item in places(checkpoint).items()
         for candidate in _candidates(place, _table(place, item, parameters, state), parameters)
     ]
-    sealed = [p for p, item in everything.items() if isinstance(item, Foreign) and item.is_module]
     complete = [c for c in found if parameters.keys() <= c.weights.keys()]
     # A set beside its own average is not short of anything, nor has it anything extra.
     for candidate in complete:
@@ -101,12 +93,12 @@ def choose(
     named = _named(found, key)
     whole = [c for c in named if any(c is other for other in complete)]
     fitting = [c for c in whole if _fits(c, parameters)] or whole
-    sealed_rivals = [p for p in sealed if is_under(p, key) and (not fitting or _AVERAGED.search(p))]
-    if sealed_rivals and not fitting:
-        raise pickled_module()
+    # A module beside a state dict is a copy among the settings, unless it is called an average.
+    if not all(c.in_module for c in fitting):
+        fitting = [c for c in fitting if _AVERAGED.search(c.key) or not c.in_module]
     # An average that cannot be read as it is must not leave the raw weights as the only choice.
     averages = [c for c in named if fitting and not key and _is_average(c, parameters)]
-    if len(keys := [*dict.fromkeys(c.key for c in fitting + averages), *sealed_rivals]) > 1:
+    if len(keys := list(dict.fromkeys(c.key for c in fitting + averages))) > 1:
         raise several(keys)
     if not named and found:
         keys = [c.key for c in complete or found]
@@ -170,7 +162,7 @@ def _table(
     place: str, item: Any, parameters: dict[str, Shape], state: dict[str, Shape]
 ) -> dict[str, Any]:
     """The weights that the item holds, by name."""
-    if isinstance(item, torch.nn.Module):
+    if is_module(item):
         item = item.state_dict()
     elif isinstance(item, list | tuple) and _AVERAGED.search(place):  # as torch_ema keeps them
         orders = (names for names in (parameters, state) if len(names) == len(item))

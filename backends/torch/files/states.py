@@ -2,40 +2,70 @@
 
 import copy
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from convtwin.backends.saved import LoadError, Shape, check_fit, explained
+from convtwin.backends.saved import (
+    INTO,
+    LoadError,
+    Shape,
+    UntrustedError,
+    check_fit,
+    check_skip,
+    explained,
+    is_skipped,
+    untrusted,
+)
 from convtwin.backends.torch.files import candidates
+from convtwin.backends.torch.files.candidates import Candidate
 
 # Counters that change no output, and that older or newer code lacks.
 _OPTIONAL = ("num_batches_tracked", "n_averaged")
 
 
-def restore(checkpoint: Any, module: torch.nn.Module | None, key: str | None) -> torch.nn.Module:
-    if module is None:
-        return _whole_module(checkpoint, key)
+def fill(
+    module: torch.nn.Module, checkpoint: Any, key: str | None, skip: Sequence[str]
+) -> torch.nn.Module:
     state = module.state_dict(keep_vars=True)
     if any(getattr(value, "is_meta", False) for value in state.values()):
         raise LoadError("the model is on the meta device. Call model.to_empty(device='cpu') first.")
     if any(map(torch.nn.parameter.is_lazy, state.values())):
         raise LoadError("the model has lazy layers. Run it once first, so that they have shapes.")
     names = _plain_names(list(state))
-    own = {plain: state[name] for plain, name in names.items()}
+    left = {plain for plain, name in names.items() if is_skipped(name, skip)}
+    own = _kept({plain: state[name] for plain, name in names.items() if plain not in left}, skip)
     # A tied parameter cannot identify a set, since safetensors keeps only one of its names.
     counts = Counter(map(id, own.values()))
     untied = {name: value for name, value in own.items() if counts[id(value)] == 1}
     parameters = {n: v for n, v in untied.items() if isinstance(v, torch.nn.Parameter)}
     chosen = candidates.choose(checkpoint, _shapes(parameters or own), _shapes(own), key)
-    given = _completed(chosen.weights, own)
+    check_skip(skip, [*state, *names, *chosen.weights])
+    given = _completed(_kept(chosen.weights, [*skip, *left]), own)
+    _check_fit(module, own, given, chosen)
+    _assign(module, {names[plain]: given[plain] for plain in own})
+    return module
+
+
+def _kept(weights: dict[str, Any], skip: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in weights.items() if not is_skipped(name, skip)}
+
+
+def _check_fit(
+    module: torch.nn.Module, own: dict[str, Any], given: dict[str, Any], chosen: Candidate
+) -> None:
     hint = f"To take only the weights under {chosen.prefix!r}, pass key={chosen.key!r}."
     beside = {f"{name} (outside {chosen.prefix!r})": value for name, value in chosen.beside.items()}
-    check_fit(
-        _shapes(own), _shapes(given | beside), [hint] if beside else _part_hints(module, given)
-    )
-    _assign(module, {name: given[plain] for plain, name in names.items()})
-    return module
+    hints = [hint] if beside else _part_hints(module, given)
+    try:
+        check_fit(_shapes(own), _shapes(given | beside), hints)
+    except LoadError as error:
+        if not chosen.in_module:
+            raise
+        raise UntrustedError(
+            *error.args, "If the pickled module's own code adds to its state, pass trust=True."
+        ) from None
 
 
 def _part_hints(module: torch.nn.Module, given: dict[str, Any]) -> list[str]:
@@ -48,7 +78,7 @@ def _part_hints(module: torch.nn.Module, given: dict[str, Any]) -> list[str]:
     ]
 
 
-def _whole_module(checkpoint: Any, key: str | None) -> torch.nn.Module:
+def whole_module(checkpoint: Any, key: str | None) -> torch.nn.Module:
     modules = {
         place: item
         for place, item in candidates.places(checkpoint).items()
@@ -61,7 +91,7 @@ def _whole_module(checkpoint: Any, key: str | None) -> torch.nn.Module:
         )
     module, *others = modules.values()
     if not isinstance(module, torch.nn.Module):
-        raise candidates.pickled_module()
+        raise untrusted("it holds a pickled module", INTO)
     if others:
         raise candidates.several(list(modules))
     return module

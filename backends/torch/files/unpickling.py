@@ -13,7 +13,7 @@ from typing import IO, Any, ClassVar
 
 import torch
 
-from convtwin.backends.saved import MAX_WEIGHT_VALUES, check_size
+from convtwin.backends.saved import MAX_CALLS, MAX_NESTING, MAX_WEIGHT_VALUES, LoadError, check_size
 
 _LEGACY_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 
@@ -41,6 +41,23 @@ class Foreign(dict[Any, Any]):
     def is_module(self) -> bool:
         return isinstance(self.state, dict) and {"_modules", "_parameters"} <= self.state.keys()
 
+    def state_dict(self) -> dict[str, Any]:
+        """Of the module that this stands in for, but for what its own code would add."""
+        weights: dict[str, Any] = {}
+        parts = [("", self)]
+        for prefix, part in parts:
+            if len(parts) > MAX_CALLS or prefix.count(".") > MAX_NESTING:
+                raise LoadError("its pickled module has too many parts, or holds itself.")
+            fleeting = part.state.get("_non_persistent_buffers_set", ())
+            own = {**part.state["_parameters"], **part.state.get("_buffers", {})}
+            weights |= {prefix + name: x for name, x in own.items() if name not in fleeting}
+            parts += [
+                (f"{prefix}{name}.", child)
+                for name, child in part.state["_modules"].items()
+                if isinstance(child, Foreign) and child.is_module
+            ]
+        return weights
+
 
 def unpickle(file: IO[bytes], trust: bool = False) -> Any:
     head = file.read(32)
@@ -66,6 +83,8 @@ def _first(data: Any, *rest: Any) -> Any:
 
 _KNOWN: dict[str, Any] = {
     "collections.OrderedDict": OrderedDict,
+    "__builtin__.set": _first,  # stays the list of its items
+    "builtins.set": _first,
     "_codecs.encode": lambda text, _: codecs.encode(text, "latin1"),
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,

@@ -77,6 +77,8 @@ def convert(
     else:
         shapes = " and ".join(map(spell, stated_shapes(written.model)))
         say(f"Ported {source} to Keras, for inputs of {shapes}. Every layer agrees.")
+    for note in written.notes:
+        say(f"Note: {note}")
     if as_file:
         say(f"Wrote {output}. Open it with keras.saving.load_model.")
     else:

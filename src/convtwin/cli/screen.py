@@ -25,6 +25,10 @@ _FLAGS = {
     r"(Define it, and load) (inside keras\.saving\.custom_object_scope\(.*?\))": (
         r"\1 the file in a function, \2; then name that function: net.py:load"
     ),
+    r"Import the classes that it names first": "Run this in the folder that holds its modules",
+    r"For a new head, name the layers to leave as they are: .*": (
+        "For a new head, give the file to the old model, and use convtwin transfer --partial."
+    ),
     r"report\.show\(everything=True\)": "--all",
     r"convtwin\.transfer(\(source, target, example\))?(?![\w(])": "convtwin transfer",
 }

@@ -1,12 +1,12 @@
 """`load` and `has_weights`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from convtwin.backends.saved import LoadError, UntrustedError, explained
+from convtwin.backends.saved import INTO, LoadError, UntrustedError, explained
 from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras, is_torch
 from convtwin.loading.formats import DAMAGED, Format, format_of
 
@@ -19,23 +19,28 @@ def load(
     *,
     weights: PathLike | None = None,
     key: str | None = None,
+    skip: str | Sequence[str] = (),
     trust: bool = False,
 ) -> Any:
     """The Keras model that a file holds, or `into` with the file's weights.
 
     `weights` is a second file, for an architecture JSON. `key` chooses among several sets of
-    weights in a PyTorch checkpoint. None of the file's code runs unless `trust` is set, which also
+    weights in a PyTorch checkpoint. `skip` names layers, such as a new head, that keep the weights
+    they have; all others must fit. None of the file's code runs unless `trust` is set, which also
     lets a pickled PyTorch module be returned. After an error, `into` is as it was.
     """
     if weights is not None:
-        return load(weights, load(path, into, trust=trust), key=key, trust=trust)
+        return load(weights, load(path, into, trust=trust), key=key, skip=skip, trust=trust)
+    skip = [skip] if isinstance(skip, str) else list(skip)
     with _opening(path) as (file, form), ONE_AT_A_TIME:
         _check_target(form, into)
+        if skip and into is None:
+            raise LoadError("skip leaves layers of a model as they are. Pass that model as into.")
         if not form.is_keras:
-            return _load_torch(file, form, into, key, trust)
+            return _load_torch(file, form, into, key, skip, trust)
         if key is not None:
             raise LoadError("it is a Keras file, which holds one set of weights. Leave out key.")
-        return _load_keras(file, form, into, trust)
+        return _load_keras(file, form, into, skip, trust)
 
 
 def has_weights(path: PathLike) -> bool:
@@ -72,7 +77,7 @@ def _check_target(form: Format, into: Any) -> None:
         )
 
 
-def _load_keras(file: Path, form: Format, into: Any, trust: bool) -> Any:
+def _load_keras(file: Path, form: Format, into: Any, skip: list[str], trust: bool) -> Any:
     from convtwin.backends.keras.files import containers, models
 
     opened = {
@@ -82,10 +87,12 @@ def _load_keras(file: Path, form: Format, into: Any, trust: bool) -> Any:
         Format.KERAS_SHARDS: containers.shards,
     }
     with opened[form](file) as saved:
-        return models.rebuild(saved, trust) if into is None else models.fill(into, saved)
+        return models.rebuild(saved, trust) if into is None else models.fill(into, saved, skip)
 
 
-def _load_torch(file: Path, form: Format, into: Any, key: str | None, trust: bool) -> Any:
+def _load_torch(
+    file: Path, form: Format, into: Any, key: str | None, skip: list[str], trust: bool
+) -> Any:
     from convtwin.backends.torch.files import reading, states
 
     read = {
@@ -93,11 +100,18 @@ def _load_torch(file: Path, form: Format, into: Any, key: str | None, trust: boo
         Format.TORCHSCRIPT: reading.torchscript,
         Format.SAFETENSORS: reading.safetensors,
     }[form]
+
+    def restore(run_code: bool) -> Any:
+        checkpoint = read(file, run_code)
+        if into is None:
+            return states.whole_module(checkpoint, key)
+        return states.fill(into, checkpoint, key, skip)
+
     # Even a trusted file is first read without its code, which may need packages that are absent.
     try:
-        return states.restore(read(file, False), into, key)
+        return restore(run_code=False)
     except UntrustedError:
         if not trust:
             raise
-    with explained("its code failed; define or import the classes that it names first"):
-        return states.restore(read(file, True), into, key)
+    with explained("its code failed", "Import the classes that it names first.", f"Or: {INTO}."):
+        return restore(run_code=True)

@@ -99,19 +99,29 @@ def _as_users_program(spec: Code) -> Iterator[None]:
     """It sees its own folders first and none of our arguments, and its errors are short."""
     script = _script(spec)
     homes = [_package_root(script), script.parent, Path.cwd()] if spec.is_file else [Path.cwd()]
-    folders = list(map(str, homes))
-    arguments, known = sys.argv, set(sys.modules)
-    sys.argv, sys.path[:0] = [spec.home], folders
+    arguments, sys.argv = sys.argv, [spec.home]
     try:
-        yield
+        with importing_from(homes):
+            yield
     except (Exception, SystemExit) as error:
         problem = describe(error)
         if isinstance(error, TypeError) and "required" in problem and not users_line(error):
             problem += f"\nGive its arguments in quotes: '{spec.home}:{spec.name}(...)'"
         raise ConvtwinError(f"Cannot build {spec.text}: {problem}") from error
     finally:
+        sys.argv = arguments
+
+
+@contextmanager
+def importing_from(homes: list[Path]) -> Iterator[None]:
+    """With these folders of the user's first on the path, as for a script of theirs."""
+    folders, known = list(map(str, homes)), set(sys.modules)
+    sys.path[:0] = folders
+    try:
+        yield
+    finally:
         # Last from now on: `forward` may import a sibling, but none may hide a library of ours.
-        sys.argv, sys.path[:] = arguments, [*(p for p in sys.path if p not in folders), *folders]
+        sys.path[:] = [*(p for p in sys.path if p not in folders), *folders]
         _users_modules.update(name for name in set(sys.modules) - known if _is_users(name, homes))
 
 

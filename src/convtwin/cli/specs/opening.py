@@ -45,7 +45,7 @@ def open_model(request: Request) -> Opened:
     if isinstance(spec, File):
         if must_be_trained and not brings_weights(spec):
             raise _untrained(spec)
-        return Opened(load(spec.path, trust=request.trust))
+        return Opened(_load(spec.path, None, None, request.trust))
     assert isinstance(spec, Code)
     build = code.builder(spec)
     model = build()
@@ -74,9 +74,15 @@ def first_call(model: Any, spec: Spec, inputs: list[np.ndarray]) -> None:
 def complete(model: Any, request: Request) -> None:
     """Give the model the requested weights, and make it ready for inference."""
     if request.weights:
-        load(request.weights, model, key=request.key, trust=request.trust)
+        _load(request.weights, model, request.key, request.trust)
     if not is_keras(model):
         model.eval()
+
+
+def _load(path: Path, into: Any, key: str | None, trust: bool) -> Any:
+    # A pickled module imports its classes, which are likely to be here or beside it.
+    with code.importing_from([Path.cwd(), path.resolve().parent] if trust else []):
+        return load(path, into, key=key, trust=trust)
 
 
 def _untrained(spec: Spec) -> ConvtwinError:
