@@ -34,10 +34,13 @@ def transposed_copy(x: Array, order: Sequence[int]) -> Array:
         return moved.copy()
     source = _with_fewest_axes(moved)
     is_large = x.nbytes >= _LARGE_BYTES
-    if not (is_large or _has_short_rows(source) or _has_round_stride(source)):
+    is_awkward = _has_short_rows(source) or _has_round_stride(source)
+    if not (is_large or is_awkward):
         return moved.copy()
     result = np.empty(moved.shape, x.dtype)
-    size = tile_size(source.shape, _stored_order(source), _TILE_BYTES // x.itemsize)
+    # An awkward tile is passed over more than once. For any other, fewer tiles cost less.
+    room = _TILE_BYTES if is_awkward else 4 * _TILE_BYTES
+    size = tile_size(source.shape, _stored_order(source), room // x.itemsize)
     pending = iter(tiles(source.shape, size))
     copy = partial(_copy, source, result.reshape(source.shape), size, pending)
     if is_large:

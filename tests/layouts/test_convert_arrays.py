@@ -124,7 +124,7 @@ def test_any_view_is_copied_exactly_by_every_route(data, shape):
     x = numbered(*shape, dtype=dtype)[steps]
     order = data.draw(st.permutations(range(x.ndim)))
     limits = {
-        "_TILE_BYTES": data.draw(st.integers(32, 400)),
+        "_TILE_BYTES": data.draw(st.integers(16, 400)),
         "_LARGE_BYTES": data.draw(st.sampled_from([0, 2**22])),
         "_ROUND_STRIDE_BYTES": data.draw(st.sampled_from([1, 512])),
         "_FEW_ROWS": 1,
