@@ -25,6 +25,7 @@ _CACHE_LINE_BYTES = 64
 _ROUND_STRIDE_BYTES = 512
 _SHORT_ROW = 7
 _FEW_ROWS = 32
+_FEW_CELLS = 2**22
 
 
 def transposed_copy(x: Array, order: Sequence[int]) -> Array:
@@ -35,7 +36,7 @@ def transposed_copy(x: Array, order: Sequence[int]) -> Array:
     source = _with_fewest_axes(moved)
     is_large = x.nbytes >= _LARGE_BYTES
     is_awkward = _has_short_rows(source) or _has_round_stride(source)
-    if not (is_large or is_awkward):
+    if not is_awkward and (not is_large or _is_quick(source)):
         return moved.copy()
     result = np.empty(moved.shape, x.dtype)
     # An awkward tile is passed over more than once. For any other, fewer tiles cost less.
@@ -97,6 +98,11 @@ def _has_short_rows(x: Array) -> bool:
 
 def _has_round_stride(x: Array) -> bool:
     return x.strides[-1] != 0 and x.strides[-1] % _ROUND_STRIDE_BYTES == 0
+
+
+def _is_quick(x: Array) -> bool:
+    """Each row stays in the cache as it is, and a second thread would cost what it saves."""
+    return x.shape[-1] * abs(x.strides[-1]) <= 4 * _TILE_BYTES and x.size < _FEW_CELLS
 
 
 def _copy(source: Array, target: Array, size: list[int], pending: Iterable[Tile]) -> None:

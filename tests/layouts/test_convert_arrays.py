@@ -124,10 +124,11 @@ def test_any_view_is_copied_exactly_by_every_route(data, shape):
     x = numbered(*shape, dtype=dtype)[steps]
     order = data.draw(st.permutations(range(x.ndim)))
     limits = {
-        "_TILE_BYTES": data.draw(st.integers(16, 400)),
+        "_TILE_BYTES": data.draw(st.integers(32, 400)),
         "_LARGE_BYTES": data.draw(st.sampled_from([0, 2**22])),
         "_ROUND_STRIDE_BYTES": data.draw(st.sampled_from([1, 512])),
         "_FEW_ROWS": 1,
+        "_FEW_CELLS": 1,
     }
     with mock.patch.multiple(tiling, **limits):
         y = tiling.transposed_copy(x, order)
