@@ -29,11 +29,15 @@ class Source(Protocol):
         PyTorch's arithmetic on buffers alone becomes a constant, unless `follow_buffers`.
         """
 
+    def size_thresholds(self, inputs: Sequence[np.ndarray]) -> set[float]:
+        """The numbers that its code compares image sizes with, each over the size that met it."""
+
 
 class Written(Protocol):
     """A port: its source text, and the model that the text builds."""
 
     model: Any
+    notes: tuple[str, ...]  # what it leaves out of its source's training
 
     @property
     def source(self) -> str: ...

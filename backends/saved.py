@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from textwrap import shorten
 
 from convtwin.layouts.errors import ConvtwinError, printable
+from convtwin.layouts.graph.core import Unsupported
 
 MAX_NESTING = 128
 MAX_CALLS = 10_000
@@ -50,6 +51,8 @@ def explained(what: str, *advice: str) -> Iterator[None]:
         yield
     except LoadError:
         raise
+    except Unsupported as why:
+        raise LoadError(f"it {why}.", f"{INTO}.") from why
     except RecursionError as error:
         raise LoadError("it is nested too deeply.") from error
     except MemoryError as error:

@@ -7,7 +7,7 @@ import numpy as np
 
 from convtwin.layouts.tiling import contiguous
 
-_PART_BYTES = 2**25  # from this size on, freed memory goes back to the system
+_PART_BYTES = 2**24
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
@@ -24,9 +24,13 @@ def to_numpy(tensor: Any) -> np.ndarray:
 
 def to_tensor(array: np.ndarray, dtype: Any = None) -> Any:
     """TensorFlow copies an array twice on the way in, so a large one goes in parts."""
-    count = min(len(array), array.nbytes // _PART_BYTES) if array.ndim else 0
-    if count < 3:
+    if array.nbytes < 4 * _PART_BYTES or keras.backend.backend() != "tensorflow":
         return keras.ops.convert_to_tensor(contiguous(array), dtype)
-    parts = [to_tensor(part, dtype) for part in np.array_split(array, count)]
-    del array  # often a rearranged copy that nothing else holds
-    return keras.ops.concatenate(parts)
+    import tensorflow as tf
+
+    whole = tf.zeros(array.shape, dtype or array.dtype)
+    count = min(len(array), array.nbytes // _PART_BYTES)
+    for rows in np.array_split(np.arange(len(array), dtype="int32"), count):
+        part = keras.ops.convert_to_tensor(contiguous(array[rows[0] : rows[-1] + 1]), dtype)
+        whole = tf.raw_ops.InplaceUpdate(x=whole, i=rows, v=part)
+    return whole

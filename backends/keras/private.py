@@ -107,6 +107,11 @@ def all_layers(layer: Any) -> list[Any]:
     return list(layer._flatten_layers())
 
 
+def parameter_ids(model: Any) -> set[int]:
+    """Of the variables that train when nothing is frozen."""
+    return {id(v) for layer in all_layers(model) for v in layer._trainable_variables}
+
+
 def attributes(layer: Any) -> dict[str, Any]:
     """On the torch backend, sublayers are kept apart from the rest."""
     return vars(layer) | vars(layer).get("_modules", {})
@@ -149,16 +154,23 @@ def calls_forgotten(model: Any) -> Iterator[None]:
                 del record[length:]
 
 
-@contextmanager
-def created_with(values: Callable[[], dict[int, Callable[[str], Any]]]) -> Iterator[None]:
-    """Variables made inside start from `values()[id(variable)](dtype)`, not from random numbers."""
-    with keras.StatelessScope(initialize_variables=False):
-        yield
-    pending = global_state.get_global_attribute("uninitialized_variables") or []
-    global_state.set_global_attribute("uninitialized_variables", [])
-    known = values()
+def built_with(
+    build: Callable[[], Any], values: Callable[[Any], dict[int, Callable[[str], Any]]]
+) -> Any:
+    """The model, whose variables start from `values(model)[id(variable)](dtype)`, not at random."""
+    try:
+        with keras.StatelessScope(initialize_variables=False):
+            model = build()
+        pending = global_state.get_global_attribute("uninitialized_variables") or []
+    finally:
+        global_state.set_global_attribute("uninitialized_variables", [])
+    known, parameters = values(model), parameter_ids(model)
     for variable in pending:
         if read := known.get(id(variable)):
             variable._initializer = lambda _, dtype, read=read: read(dtype)
         if variable._value is None:
+            # TensorFlow never takes a gradient for a variable that was made frozen.
+            trainable, variable._trainable = variable.trainable, id(variable) in parameters
             variable._deferred_initialize()
+            variable.trainable = trainable
+    return model

@@ -92,6 +92,7 @@ class Weight(Value):
     write: Callable[[np.ndarray], None] | None = None  # a constant has no home to write to
     name: str = ""
     trainable: bool = False
+    is_parameter: bool = False  # it trains, or would once it is unfrozen
     live: bool = False
     parts: tuple["Weight", ...] = ()  # what it was made of, unless it is the model's own variable
     variable: Any = None  # the framework's own object

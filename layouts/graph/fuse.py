@@ -13,7 +13,7 @@ _LAYERS = (ops.Conv, ops.ConvTranspose, ops.Linear)
 
 
 @dataclass(frozen=True)
-class _Affine:
+class Affine:
     """x * scale + shift, with a number for each channel."""
 
     x: Value
@@ -22,7 +22,7 @@ class _Affine:
 
 
 def fused(graph: Graph) -> Graph:
-    graph = simplify(graph.rebuilt(map(_at_inference, graph.nodes), {}))
+    graph = simplify(replace(graph, notes=()).rebuilt(map(_at_inference, graph.nodes), {}))
     made: dict[Value, Node] = {}
     nodes = []
 
@@ -55,7 +55,7 @@ def _is_foldable(graph: Graph, node: Node | None) -> bool:
     return all(isinstance(w, Weight) and graph.use_count(w) < 2 for w in node.inputs[1:])
 
 
-def _as_affine(node: Node, axis: int) -> _Affine | None:
+def as_affine(node: Node, axis: int) -> Affine | None:
     op, channels = node.op, node.output.shape[axis]
     live = [value for value in node.inputs if not isinstance(value, Weight)]
     held = [value for value in node.inputs if isinstance(value, Weight)]
@@ -65,7 +65,7 @@ def _as_affine(node: Node, axis: int) -> _Affine | None:
     if isinstance(op, ops.BatchNorm) and op.axis == axis and not op.forced:
         *learned, mean, variance = (weight.read().astype(np.float64) for weight in held)
         scale = (learned[0] if op.scale else ones) / np.sqrt(variance + op.epsilon)
-        return _Affine(live[0], scale, (learned[-1] if op.shift else zeros) - mean * scale)
+        return Affine(live[0], scale, (learned[-1] if op.shift else zeros) - mean * scale)
     if not isinstance(op, ops.Elementwise) or len(held) != 1:
         return None
     if any(size != 1 for i, size in enumerate(held[0].shape) if i != axis):
@@ -73,13 +73,13 @@ def _as_affine(node: Node, axis: int) -> _Affine | None:
     numbers = held[0].read().astype(np.float64).ravel() * ones
     match op.function, node.inputs[0] is live[0]:
         case "add", _:
-            return _Affine(live[0], ones, numbers)
+            return Affine(live[0], ones, numbers)
         case "multiply", _:
-            return _Affine(live[0], numbers, zeros)
+            return Affine(live[0], numbers, zeros)
         case "subtract", first:
-            return _Affine(live[0], *((ones, -numbers) if first else (-ones, numbers)))
+            return Affine(live[0], *((ones, -numbers) if first else (-ones, numbers)))
         case "divide", True if numbers.all():
-            return _Affine(live[0], 1 / numbers, zeros)
+            return Affine(live[0], 1 / numbers, zeros)
     return None
 
 
@@ -119,7 +119,7 @@ def _into_layer_before(
     layer = next(filter(None, map(only_for, node.inputs)), None)
     if layer is None or not _is_foldable(graph, layer) or layer.output.rank != node.output.rank:
         return None
-    step = _as_affine(node, _channel_axis(layer))
+    step = as_affine(node, _channel_axis(layer))
     if step is None:
         return None
     kernel, bias = _scaled(layer, step.scale, True), _bias(layer) * step.scale + step.shift
@@ -130,7 +130,7 @@ def _with_step_before(
     graph: Graph, layer: Node, only_for: Callable[[Value], Node | None]
 ) -> Node | None:
     before = only_for(layer.inputs[0]) if _is_foldable(graph, layer) else None
-    step = _as_affine(before, _channel_axis(layer)) if before else None
+    step = as_affine(before, _channel_axis(layer)) if before else None
     if step is None:
         return None
     bias = _bias(layer)

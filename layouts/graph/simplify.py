@@ -93,6 +93,8 @@ def _without_node(node: Node, uses: dict[Value, int]) -> Value | None:
             return x
         case ops.Elementwise(function="identity") | ops.Dropout(rate=0):
             return x
+        case ops.Elementwise(function="stop_gradient") if isinstance(x, Weight) and uses[x] == 1:
+            return None if x.trainable else replace(x, is_parameter=False)
         case ops.Take(axis=0) if isinstance(x, Weight) and uses[x] == 1 and x.shape[0] == 1:
             # A table of one row is how stock Keras holds a free weight.
             if isinstance(index := node.inputs[1], Weight) and math.prod(index.shape) == 1:

@@ -77,3 +77,18 @@ def test_working_in_place_spares_inputs_and_outputs(tmp_path):
     for actual, expected in zip(outputs, model(np.moveaxis(X, 1, -1)), strict=True):
         assert actual.is_contiguous()
         np.testing.assert_allclose(actual.detach().movedim(1, -1), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_keras_gets_the_forms_that_tensorflow_fuses(dynamic):
+    def forward(m, x):
+        x = torch.cat([x, nn.functional.silu(m.conv(x))], 1)
+        return m.out(nn.functional.gelu(m.dense(m.norm(x).relu().permute(0, 2, 3, 1))))
+
+    parts = {"conv": nn.Conv2d(4, 2, 1), "dense": nn.Linear(6, 5), "out": nn.Linear(5, 3)}
+    module = randomised(Net(forward, norm=nn.BatchNorm2d(6), **parts), X)
+    port = convtwin.to_keras(module, X, fuse=True, dynamic=dynamic)
+    assert {"DepthwiseConv2D", "Multiply"} <= set(kinds(port))
+    assert len(port.get_layer("dense").output.shape) == (4 if dynamic else 2)
+    expected = module(torch.from_numpy(X)).detach()
+    np.testing.assert_allclose(port(np.moveaxis(X, 1, -1)), expected, atol=1e-5)

@@ -20,7 +20,7 @@ class Raw(L.Layer):
         self.gain = self.add_weight(shape[-1:], name="gain")
 
     def call(self, x):
-        return tf.nn.relu(x) * self.gain
+        return tf.math.atan2(x, 1.0) * self.gain
 
 
 class Counter(L.Layer):
@@ -44,7 +44,7 @@ def quantized():
 
 
 REFUSED = {
-    "calls TensorFlow directly": lambda: Raw(name="culprit"),
+    "calls tf.atan2": lambda: Raw(name="culprit"),
     "control flow on its input's values": lambda: code(lambda x: x if ops.mean(x) > 0 else -x),
     "control flow": lambda: code(lambda x: ops.cond(ops.mean(x) > 0, lambda: x, lambda: -x)),
     "has control flow": lambda: code(
@@ -114,7 +114,7 @@ def register():
 
 
 def test_registered_layer_is_ported_and_stays_trainable(register):
-    register(lambda layer, x: ops.relu(x) * layer.gain)
+    register(lambda layer, x: ops.arctan(x) * layer.gain)
     model, x = sequential(STEPS, Raw()), noise(3, *STEPS)
     port = convtwin.to_torch(model)
     assert_close(port(torch.tensor(x)), model(x))

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 import keras
 
-from convtwin.backends.keras.files import old_layers, private, tf_functions, tf_nodes
+from convtwin.backends.keras import tf_functions
+from convtwin.backends.keras.files import old_layers, private, tf_nodes
 from convtwin.backends.keras.files.old_layers import Config, is_current, valid_name
 from convtwin.backends.saved import LoadError, explained
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from convtwin.backends.keras.files import private
-from convtwin.backends.keras.files.tf_functions import Function, named
+from convtwin.backends.keras.tf_functions import Function, named
 from convtwin.backends.saved import LoadError
 
 # Nodes whose function has another name than theirs in snake case.

@@ -14,6 +14,7 @@ from convtwin.backends.keras.read import training
 from convtwin.backends.keras.read.registry import Context
 from convtwin.backends.keras.read.stand_ins import stand_in
 from convtwin.backends.keras.read.symbols import Held, ModelFailed, Symbols, is_tensor
+from convtwin.backends.keras.read.tf_calls import tensorflow_restated
 from convtwin.layouts.graph.core import Unsupported
 
 _LIBRARIES = {"keras", "tensorflow", "numpy", "optree", "torch", "jax"}
@@ -61,10 +62,11 @@ def inline(
     b.site = site = replace(b.site, line=_first_line(function) or b.site.line)
     symbolic_args, symbolic_kwargs = symbols.symbolic((args, kwargs))
     try:
-        with symbols.watching(walker.scope.read) as eagerly_read:
+        with symbols.watching(walker.scope.read) as eagerly_read, tensorflow_restated():
             result = function(stand_in(layer, symbols), *symbolic_args, **symbolic_kwargs)
         outputs = flatten(symbols.resolve(result))
-    except Unsupported:
+    except Unsupported as why:
+        b.site = replace(b.site, line=_failing_line(why) or b.site.line)
         raise
     except Exception as error:
         b.site = replace(site, line=_failing_line(error) or site.line)
@@ -99,7 +101,8 @@ def _cause(error: BaseException) -> str:
 def _users_line(file: str, line: int | None) -> str:
     path = Path(file)
     in_library = "site-packages" in path.parts and _LIBRARIES.intersection(path.parts)
-    return "" if in_library or path.parent == Path(__file__).parent else f"{path.name}:{line}"
+    is_ours = path.is_relative_to(Path(__file__).parents[1])
+    return "" if in_library or is_ours else f"{path.name}:{line}"
 
 
 def _first_line(function: Any) -> str:

@@ -31,6 +31,7 @@ class Context(Recorder):
     """The builder that readers get."""
 
     training: bool | None = None  # as fixed when the model was built; None follows the caller
+    parameters: set[int]  # the ids of the variables that train when nothing is frozen
     shapes: list[tuple[int, ...]]  # of what the call returned
     before_activation: Callable[[], Any]  # runs the current layer without its activation
 
@@ -49,6 +50,7 @@ class Context(Recorder):
                 write=lambda array: variable.assign(to_tensor(array, variable.dtype)),
                 name=re.sub(r"\bvariable(_\d+)?$", lambda m: attribute or m[0], variable.path),
                 trainable=variable.trainable,
+                is_parameter=id(variable) in self.parameters,
                 variable=variable,
             )
 

@@ -83,10 +83,14 @@ class KerasSource:
         """The model's positional and keyword arguments, from a tensor for each input."""
         return _spread(self.model, trees.map_leaves(tensors.__getitem__, self._tree))
 
+    def size_thresholds(self, inputs: Sequence[np.ndarray]) -> set[float]:
+        """A Keras shape holds plain numbers, which cannot be watched."""
+        return set()
+
     def trace(
         self, inputs: Sequence[np.ndarray], keep_tensors: bool = False, follow_buffers: bool = False
     ) -> Trace:
-        walker = Walker(keep_tensors)
+        walker = Walker(self.model, keep_tensors)
         values = [Value(array.shape, array.dtype.name) for array in inputs]
         held = list(map(walker.hold, values, map(keras.ops.convert_to_tensor, inputs)))
         args, kwargs = self.arguments(held)

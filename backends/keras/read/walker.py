@@ -28,8 +28,9 @@ _MODELS = (keras.Sequential, private.Functional)
 
 
 class Walker:
-    def __init__(self, keep_tensors: bool) -> None:
+    def __init__(self, model: Any, keep_tensors: bool) -> None:
         self.b = Context(keep_tensors)
+        self.b.parameters = private.parameter_ids(model)
         self.scope = Scope()
         self._calls = itertools.count()
 

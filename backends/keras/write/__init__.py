@@ -2,5 +2,6 @@
 
 from convtwin.backends.keras.write import arithmetic, dense, shaping, windows
 from convtwin.backends.keras.write.port import KerasPort
+from convtwin.backends.keras.write.tuning import tuned
 
-__all__ = ["KerasPort", "arithmetic", "dense", "shaping", "windows"]
+__all__ = ["KerasPort", "arithmetic", "dense", "shaping", "tuned", "windows"]

@@ -30,7 +30,7 @@ class KerasPort:
     def __init__(self, graph: Graph) -> None:
         writer = KerasWriter(graph)
         flat = writer.write()
-        self._graph = graph
+        self._graph, self.notes = graph, graph.notes
         self._file = KerasSourceFile(graph, flat)
         self._members = {m for statement in flat.body for m in statement.find(Member) if m.weights}
         self._values: dict[int, Value | None] = {}
@@ -48,9 +48,9 @@ class KerasPort:
 
         namespace: dict[str, Any] = {TAP: tap, "__file__": "model.py"}
         exec(compile(self._file.text(taps=True), "model.py", "exec"), namespace)
-        with _default_settings(), private.created_with(self._initial_values):
+        with _default_settings():
             try:
-                self.model = namespace["build"]()
+                self.model = private.built_with(namespace["build"], self._initial_values)
             except Exception as error:
                 raise self._refusal(Site(pending[0].scope if pending else ()), error) from error
 
@@ -64,8 +64,8 @@ class KerasPort:
     def source(self) -> str:
         return self._file.text()
 
-    def _initial_values(self) -> dict[int, Any]:
-        layers = {layer.name: layer for layer in self.model.layers}
+    def _initial_values(self, model: Any) -> dict[int, Any]:
+        layers = {layer.name: layer for layer in model.layers}
         return {
             id(operator.attrgetter(slot)(layers[member.full_name])): (
                 lambda dtype, weight=weight: to_tensor(weight.read(), dtype)

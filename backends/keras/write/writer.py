@@ -131,6 +131,8 @@ class KerasWriter(Writer):
         found = self.step(Member(call, name, {"embeddings": table}, auxiliary=True), name)
         if not weight.is_float:
             found = self.step(Call("ops.cast", found, _narrowed(weight.dtype)))
+        elif not weight.is_parameter:  # unfreezing a Keras model reaches every Embedding
+            found = self.step(Call("ops.stop_gradient", found), name)
         self.variables[weight] = found
         return found
 

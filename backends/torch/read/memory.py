@@ -96,5 +96,6 @@ def _weight(name: str, tensor: torch.Tensor) -> Weight:
         write=write,
         name=name,
         trainable=tensor.requires_grad,
+        is_parameter=tensor.requires_grad or isinstance(tensor, torch.nn.Parameter),
         variable=tensor,
     )

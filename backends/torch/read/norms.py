@@ -134,7 +134,8 @@ def _dropout(
     """`space` counts the last axes that share a draw; None means all after the channels."""
     first = 2 if space is None or (space == 2 and x.rank == 3) else x.rank - space
     shared = tuple(range(first, x.rank))
-    return algebra.dropout(b, x, p, kind=kind, shared=shared, forced=bool(training or train))
+    forced = bool(training or train) and b.forces_dropout
+    return algebra.dropout(b, x, p, kind=kind, shared=shared, forced=forced)
 
 
 reads("dropout")(functools.partial(_dropout, "plain", 0))

@@ -21,6 +21,11 @@ class Context(Recorder):
     dtype: str
     module: torch.nn.Module
 
+    @property
+    def forces_dropout(self) -> bool:
+        """Whether dropout that is on is so at inference, and not just for a training branch."""
+        return not self.module.training
+
 
 def spellings(name: str) -> set[Any]:
     """The function, the method and their in-place forms."""

@@ -1,7 +1,6 @@
 """Follow which module is running, and put registered rewrites in the place of theirs."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,6 +10,7 @@ from torch import nn
 from convtwin.backends.rewrites import rewrite_for
 from convtwin.backends.torch.read.norms import stochastic_depth
 from convtwin.backends.torch.read.tracer import Tracer, tensors_in
+from convtwin.backends.torch.read.training import DROP_PATH
 from convtwin.layouts.graph import trees
 from convtwin.layouts.graph.core import Frame, Site
 
@@ -66,7 +66,7 @@ def following(root: nn.Module, tracer: Tracer) -> Iterator[None]:
 
 def _drop_path_rate(module: nn.Module) -> float:
     """Known by name, since many libraries and models have a copy of their own."""
-    if not re.search("DropPath|StochasticDepth|DropConnect", type(module).__name__):
+    if not DROP_PATH.search(type(module).__name__):
         return 0
     rates = (getattr(module, name, None) for name in ("p", "drop_prob", "rate", "drop_rate"))
     return next((rate for rate in rates if isinstance(rate, float)), 0)

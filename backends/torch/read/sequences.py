@@ -28,7 +28,12 @@ def _scaled_dot_product(
     enable_gqa: bool = False,
 ) -> Value:
     masks = [attn_mask] if attn_mask else []
-    options: Any = {"scale": scale, "causal": is_causal, "rate": dropout_p, "forced": True}
+    options: Any = {
+        "scale": scale,
+        "causal": is_causal,
+        "rate": dropout_p,
+        "forced": b.forces_dropout,
+    }
     return algebra.attention(b, query, key, value, masks, **options)[0]
 
 
@@ -82,7 +87,9 @@ def _multi_head(
     masks = [indexing.pad(b, mask, [*[(0, 0)] * (mask.rank - 1), added]) for mask in masks]
     masks = [b.apply("logical_not", mask) if mask.dtype == "bool" else mask for mask in masks]
     q, k, v = projected
-    mixed, scores = algebra.attention(b, q, k, v, masks, rate=dropout_p, forced=training)
+    mixed, scores = algebra.attention(
+        b, q, k, v, masks, rate=dropout_p, forced=training and b.forces_dropout
+    )
     y = b.swapaxes(project("out_proj", algebra.join_heads(b, mixed), out_weight, out_bias), 0, 1)
     if not need_weights:
         return y

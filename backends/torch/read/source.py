@@ -1,8 +1,11 @@
 """A PyTorch module and its example, ready to be traced."""
 
+import functools
 import inspect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,9 @@ from torch import nn
 
 from convtwin.backends.torch.arrays import dtype_name, to_numpy, to_tensor
 from convtwin.backends.torch.read import scopes
+from convtwin.backends.torch.read.thresholds import Thresholds
 from convtwin.backends.torch.read.tracer import Tracer
+from convtwin.backends.torch.read.training import rehearse
 from convtwin.backends.torch.read.untouched import at_inference
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.layouts.graph import trees
@@ -41,11 +46,35 @@ class TorchSource:
         dtypes = [dtype_name(tensor.dtype) for tensor in state if tensor.is_floating_point()]
         self.example = [_in_dtype_of_model(array, dtypes) for array in arrays.values()]
         self.open_axes: list[tuple[int, ...]] = [()] * len(arrays)
+        self._with_dropout: set[type] | None = None  # classes that drop in a training branch
+        self._notes: list[str] = []
 
     def trace(
         self, inputs: Sequence[np.ndarray], keep_tensors: bool = False, follow_buffers: bool = False
     ) -> Trace:
-        with at_inference(self.module):
+        run = functools.partial(self._trace, inputs, keep_tensors, follow_buffers)
+        trace = run(self._with_dropout or set())
+        if self._with_dropout is None:
+            trial = functools.partial(self._trace, inputs, False, follow_buffers)
+            self._with_dropout, self._notes = rehearse(self.module, trace, trial)
+            trace = run(self._with_dropout) if self._with_dropout else trace
+        return replace(trace, graph=replace(trace.graph, notes=(*trace.graph.notes, *self._notes)))
+
+    def size_thresholds(self, inputs: Sequence[np.ndarray]) -> set[float]:
+        tensors = [to_tensor(array).to(self.device) for array in inputs]
+        # A model that cannot take a subclass of int has shown what it compared until then.
+        with at_inference(self.module), torch.no_grad(), Thresholds() as seen, suppress(Exception):
+            self.call(tensors)
+        return seen.ratios
+
+    def _trace(
+        self,
+        inputs: Sequence[np.ndarray],
+        keep_tensors: bool,
+        follow_buffers: bool,
+        in_training: Set[type],
+    ) -> Trace:
+        with at_inference(self.module, but=in_training):
             tracer = Tracer(self.module, keep_tensors)
             for buffer in self.module.buffers() if follow_buffers else ():
                 if buffer.is_floating_point():

@@ -17,6 +17,7 @@ from convtwin.backends.torch.arrays import dtype_name
 from convtwin.backends.torch.read.keeping import Keeper, address
 from convtwin.backends.torch.read.memory import Memory
 from convtwin.backends.torch.read.registry import READERS, Context
+from convtwin.backends.torch.read.training import without_draws
 from convtwin.layouts.graph import ops, trees
 from convtwin.layouts.graph.core import Problem, Unsupported, Value
 
@@ -117,7 +118,7 @@ class Tracer(TorchFunctionMode):
         if target is not None:
             self.memory.track(target)
         arguments = self.values((args, kwargs))
-        result = func(*args, **kwargs)
+        result = func(*args, **(kwargs if self.b.forces_dropout else without_draws(name, kwargs)))
         outputs = tensors_in(result) if target is None else [target]
         if not outputs:
             if any(isinstance(leaf, Value) and leaf.live for leaf in trees.leaves(arguments)):
@@ -190,8 +191,9 @@ class Tracer(TorchFunctionMode):
             options.pop(key, None)
         self.b.shapes = [tuple(shape) for shape, _ in results]
         self.b.dtype = dtype_name(results[0][1])
-        if results[0][1].is_complex:
-            raise Unsupported(f"is not supported in {self.b.dtype}")
+        given = [leaf.dtype for leaf in trees.leaves(args) if isinstance(leaf, Value)]
+        if any("complex" in dtype for dtype in (self.b.dtype, *given)):
+            raise Unsupported("works on complex numbers, which Keras lacks")
         try:
             found = reader(self.b, *args, **options)
         except (TypeError, ValueError, ArithmeticError, LookupError, AttributeError) as error:

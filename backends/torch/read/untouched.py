@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -12,12 +12,13 @@ from torch import nn
 
 
 @contextmanager
-def at_inference(root: nn.Module) -> Iterator[None]:
+def at_inference(root: nn.Module, but: Container[type] = ()) -> Iterator[None]:
+    """Modules of the classes in `but` are in training mode, though their children are not."""
     with ExitStack() as stack:
         for module in root.modules():
             stack.enter_context(_attributes_restored(module))
             # Not `eval()`: a module may override it to change its weights.
-            module.training = False
+            module.training = type(module) in but
         held = (x for module in root.modules() for x in vars(module).values() if torch.is_tensor(x))
         for tensor in (*root.buffers(), *held):
             stack.callback(_restore, tensor, tensor.data, tensor.detach().clone())

@@ -29,7 +29,7 @@ class TorchPort:
         flat = TorchWriter(graph, for_inference).write()
         self._sites = {statement: Site(statement.scope) for statement in flat.body}
         add_hierarchy(flat.body, flat.outputs)
-        self._graph = graph
+        self._graph, self.notes = graph, graph.notes
         self._file = TorchSourceFile(graph, flat, for_inference)
         self.source = self._file.text()
         members = {member for statement in flat.body for member in statement.find(Member)}

@@ -63,7 +63,10 @@ class TorchWriter(Writer):
             else:
                 sizes = [Literal(size, "size") for size in weight.shape]
                 call = Call("torch.zeros", *sizes or [Literal(())], dtype=dtype)
-            call = Call("nn.Parameter" if weight.trainable else "nn.Buffer", call)
+            if weight.is_parameter:
+                call = Call("nn.Parameter", call, requires_grad=option(weight.trainable, True))
+            else:
+                call = Call("nn.Buffer", call)
             name = re.split("[./]", weight.name)[-1] or "constant"
             return Member(call, name, {"": weight}, auxiliary=True)
 

@@ -109,7 +109,10 @@ def _at_other_sizes(
         sorted({*stated, *(boundary.size_axes(graph, port, channel_axes) if dynamic else ())})
         for port, stated in zip(graph.inputs, source.open_axes, strict=True)
     ]
-    groups = probes.other_sizes([x.shape for x in base.inputs], axes) if any(axes) else ()
+    shapes = [x.shape for x in base.inputs]
+    groups = [*probes.other_sizes(shapes, axes)] if any(axes) else []
+    if groups:
+        groups += probes.across_thresholds(shapes, axes, source.size_thresholds(base.inputs))
     tried = (
         _first_that_runs(source, (probes.like(example, shapes, 2) for shapes in group))
         for group in groups

@@ -1,11 +1,15 @@
 """Inputs that can expose a fault, even when the example is all zeros."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
 Inputs = list[np.ndarray]
 Shapes = list[tuple[int, ...]]
+
+_MOST_CELLS = 1100**2  # of an image that is tried only to cross a threshold
 
 
 def like(example: Sequence[np.ndarray], shapes: Shapes, seed: int = 0) -> Inputs:
@@ -57,6 +61,39 @@ def upward(example: Sequence[np.ndarray]) -> Inputs:
     return list(map(spread, example))
 
 
+def across_thresholds(
+    shapes: Shapes, axes: Sequence[Sequence[int]], ratios: Collection[float]
+) -> Iterator[list[Shapes]]:
+    """Groups like those of `other_sizes`, past the highest and the lowest threshold in reach."""
+
+    def scaled(ratio: float, unit: int) -> Shapes:
+        def size(n: int) -> int:
+            steps = n * ratio / unit
+            return unit * max(math.floor(steps) + 1 if ratio >= 1 else math.ceil(steps) - 1, 1)
+
+        return _resized(shapes, axes, lambda n, _: size(n))
+
+    def in_reach(ratio: float) -> bool:
+        pairs = zip(scaled(ratio, 1), axes, strict=True)
+        return all(math.prod(shape[i] for i in free) <= _MOST_CELLS for shape, free in pairs)
+
+    # What was compared may be an area.
+    above = [r for ratio in ratios if ratio >= 1 for r in (ratio, ratio**0.5) if in_reach(r)]
+    below = [ratio for ratio in ratios if ratio <= 1]
+    for ratio in [*sorted(above)[-1:], *(ratio * 0.99 for ratio in sorted(below)[:1])]:
+        yield [scaled(ratio, unit) for unit in ((32, 1) if ratio >= 1 else (1, 8, 32))]
+
+
+def _resized(
+    shapes: Shapes, axes: Sequence[Sequence[int]], rule: Callable[[int, int], int]
+) -> Shapes:
+    """`rule` gets each free size, and its place among the free axes."""
+    return [
+        tuple(rule(n, list(free).index(i)) if i in free else n for i, n in enumerate(shape))
+        for shape, free in zip(shapes, axes, strict=True)
+    ]
+
+
 def other_sizes(shapes: Shapes, axes: Sequence[Sequence[int]]) -> Iterator[list[Shapes]]:
     """Groups of other shapes; a model should be tried until it takes one of each group.
 
@@ -68,11 +105,7 @@ def other_sizes(shapes: Shapes, axes: Sequence[Sequence[int]]) -> Iterator[list[
     unit = 64 if max(sizes) >= 32 else 32
     unit //= 2 if max(map(len, axes)) > 2 else 1  # a volume grows too fast
 
-    def resized(rule: Callable[[int, int], int]) -> Shapes:
-        return [
-            tuple(rule(n, list(free).index(i)) if i in free else n for i, n in enumerate(shape))
-            for shape, free in zip(shapes, axes, strict=True)
-        ]
+    resized = functools.partial(_resized, shapes, axes)
 
     def near_multiple(step: int) -> Shapes:
         return resized(lambda n, place: (n // unit + 1) * unit + place * unit // 2 + step)

@@ -1,5 +1,6 @@
 """`to_keras`, `to_torch` and `write_source`."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from convtwin.backends.protocols import Source, Written
 from convtwin.capture.capture import capture
 from convtwin.capture.frameworks import ONE_AT_A_TIME, is_keras, is_torch, source_of
 from convtwin.files import writing
-from convtwin.layouts.errors import ConvtwinError, UnsupportedError
+from convtwin.layouts.errors import ConvtwinError, UnsupportedError, printable
 from convtwin.layouts.graph.arrange import arrange
 from convtwin.layouts.graph.boundary import ChannelAxes
 from convtwin.layouts.graph.fuse import fused
@@ -47,7 +48,7 @@ def to_keras(
     """
     if is_keras(module):
         raise ConvtwinError("to_keras takes a PyTorch module. For a Keras model, use to_torch.")
-    return port(module, example, Options(dynamic, fuse, verify, channel_axes)).model
+    return _announced(port(module, example, Options(dynamic, fuse, verify, channel_axes)))
 
 
 def to_torch(
@@ -65,7 +66,13 @@ def to_torch(
     """
     if is_torch(model):
         raise ConvtwinError("to_torch takes a Keras model. For a PyTorch module, use to_keras.")
-    return port(model, example, Options(dynamic, fuse, verify, channel_axes)).model
+    return _announced(port(model, example, Options(dynamic, fuse, verify, channel_axes)))
+
+
+def _announced(written: Written) -> Any:
+    for note in written.notes:
+        logging.getLogger("convtwin").warning("convtwin: %s", printable(note))
+    return written.model
 
 
 def write_source(
@@ -123,8 +130,9 @@ def _port(source: Source, options: Options) -> Written:
     graph = arrange(captured.graph, source.framework == "PyTorch", options.channel_axes)
     graph = fused(graph) if options.fuse else graph
     if graph.channels_last:
-        from convtwin.backends.keras.write import KerasPort
+        from convtwin.backends.keras.write import KerasPort, tuned
 
+        graph = tuned(graph) if options.fuse else graph
         with _room_to_recurse(2 * len(graph.nodes)):
             written: Written = KerasPort(graph)
     else:

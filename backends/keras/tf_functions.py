@@ -1,4 +1,4 @@
-"""The TensorFlow functions that Keras 2 turned into layers, restated in `keras.ops`.
+"""TensorFlow functions, as custom layers and Keras 2 files call them, restated in `keras.ops`.
 
 Each takes TensorFlow's arguments. `tf.shape` gives an array of sizes, worked on with NumPy.
 """
@@ -13,9 +13,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from convtwin.backends.saved import INTO, LoadError
+from convtwin.layouts.graph.core import Unsupported
 
 Function = Callable[..., Any]
+
+_LAYOUTS = {"NHWC": "channels_last", "NCHW": "channels_first"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Open:
     __floordiv__ = __truediv__ = _derived
 
     def _refuse(self) -> Any:
-        raise LoadError("it computes with a size that the model leaves open.", f"{INTO}.")
+        raise Unsupported("computes with a size that the model leaves open")
 
     __int__ = __float__ = _refuse
 
@@ -40,7 +42,7 @@ def named(symbol: str) -> Function:
     """By the last part of its name: `math.add`, `add` and `__operators__.add` are one."""
     function = _FUNCTIONS.get(symbol.rpartition(".")[2].removesuffix("_v2"))
     if symbol.startswith("compat.v1.image") or function is None:
-        raise LoadError(f"it calls tf.{symbol}, which has no known Keras 3 form.", f"{INTO}.")
+        raise Unsupported(f"calls tf.{symbol}, which has no known Keras 3 form")
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **{k: v for k, v in kwargs.items() if k != "name" and v is not None})
@@ -107,6 +109,10 @@ def _slice(x: Any, begin: Any, size: Any) -> Any:
     return _getitem(x, [slice(i, None if n == -1 else i + n) for i, n in bounds])
 
 
+def _transpose(x: Any, perm: Any = None, conjugate: bool = False) -> Any:
+    return ops.transpose(x, None if perm is None else tuple(map(int, perm)))
+
+
 def _cast(x: Any, dtype: str) -> Any:
     if _is_symbolic(x):
         return ops.cast(x, dtype)
@@ -158,7 +164,7 @@ def _l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12) -> Any:
 
 def _norm(x: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool = False) -> Any:
     if ord != "euclidean" and np.size(axis) > 1:
-        raise LoadError("it takes a matrix norm, which has no known Keras 3 form.", f"{INTO}.")
+        raise Unsupported("takes a matrix norm, which has no known Keras 3 form")
     power = 2 if ord == "euclidean" else ord
     if power == math.inf:
         return _reduction("max")(ops.abs(x), axis, keepdims)
@@ -167,7 +173,7 @@ def _norm(x: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool = Fal
 
 def _gather(x: Any, indices: Any, axis: int = 0, batch_dims: int = 0) -> Any:
     if batch_dims:
-        raise LoadError("it gathers with batch_dims, which has no known Keras 3 form.", f"{INTO}.")
+        raise Unsupported("gathers with batch_dims, which has no known Keras 3 form")
     return _library([x, indices]).take(x, *_alike(indices), axis)
 
 
@@ -177,20 +183,39 @@ def _clip(x: Any, clip_value_min: Any, clip_value_max: Any) -> Any:
 
 def _blocks(name: str) -> Function:
     def rearrange(x: Any, block_size: int, data_format: str = "NHWC") -> Any:
-        layout = {"NHWC": "channels_last", "NCHW": "channels_first"}[data_format]
-        return getattr(ops, name)(x, block_size, data_format=layout)
+        return getattr(ops, name)(x, block_size, data_format=_LAYOUTS[data_format])
 
     return rearrange
 
 
+def _window(option: Any, data_format: str) -> tuple[int, ...]:
+    """A size or stride for both spatial axes, from one, two or four numbers."""
+    spatial = slice(1, 3) if data_format == "NHWC" else slice(2, 4)
+    return tuple(map(int, option[spatial] if np.size(option) == 4 else np.resize(option, 2)))
+
+
+def _convolution(function: Function) -> Function:
+    def convolve(
+        x: Any,
+        filters: Any,
+        strides: Any = 1,
+        padding: Any = "VALID",
+        data_format: str = "NHWC",
+        dilations: Any = 1,
+    ) -> Any:
+        if not isinstance(padding, str):
+            x, padding = _pad(x, padding), "valid"
+        _, kernel = _alike(x, filters)
+        step, gap = _window(strides, data_format), _window(dilations, data_format)
+        return function(x, kernel, step, padding.lower(), _LAYOUTS[data_format], gap)
+
+    return convolve
+
+
 def _pool(kind: Any) -> Function:
     def pool(x: Any, ksize: Any, strides: Any, padding: str, data_format: str = "NHWC") -> Any:
-        spatial = slice(1, 3) if data_format == "NHWC" else slice(2, 4)
-        window, step = (
-            v[spatial] if np.size(v) == 4 else np.resize(v, 2) for v in (ksize, strides)
-        )
-        layout = "channels_last" if data_format == "NHWC" else "channels_first"
-        return kind(tuple(map(int, window)), tuple(map(int, step)), padding.lower(), layout)(x)
+        window, step = _window(ksize, data_format), _window(strides, data_format)
+        return kind(window, step, padding.lower(), _LAYOUTS[data_format])(x)
 
     return pool
 
@@ -240,7 +265,7 @@ _FUNCTIONS: dict[str, Function] = {
     "concat": lambda values, axis: _library(values).concatenate(_alike(*values), axis),
     "stack": lambda values, axis=0: _library(values).stack(_alike(*values), axis),
     "unstack": lambda x, num=None, axis=0: ops.unstack(x, num, axis) if _is_symbolic(x) else [*x],
-    "transpose": lambda x, perm=None, conjugate=False: ops.transpose(x, perm and tuple(perm)),
+    "transpose": _transpose,
     "expand_dims": lambda x, axis: _library([x]).expand_dims(x, axis),
     "squeeze": lambda x, axis=None: ops.squeeze(
         x, tuple(np.ravel(axis).tolist()) if axis else axis
@@ -256,6 +281,10 @@ _FUNCTIONS: dict[str, Function] = {
     "moments": lambda x, axes, keepdims=False: tuple(
         _reduction(name)(x, axes, keepdims) for name in ("mean", "var")
     ),
+    "einsum": lambda equation, *inputs: ops.einsum(equation, *_alike(*inputs)),
+    "broadcast_to": lambda x, shape: ops.broadcast_to(x, tuple(map(int, shape))),
+    "conv2d": _convolution(ops.conv),
+    "depthwise_conv2d": _convolution(ops.depthwise_conv),
     "gather": _gather,
     "norm": _norm,
     "shape": _shape,

@@ -1,0 +1,49 @@
+"""For inference only: the forms in which TensorFlow runs a layer and its activation as one."""
+
+import math
+from dataclasses import replace
+
+from convtwin.layouts.graph import ops
+from convtwin.layouts.graph.builder import Builder
+from convtwin.layouts.graph.core import Graph, Node, Value, constant, is_fixed
+from convtwin.layouts.graph.fuse import as_affine
+from convtwin.layouts.graph.simplify import simplify
+
+
+def tuned(graph: Graph) -> Graph:
+    b = Builder()
+    for node in graph.nodes:
+        b.site, x = node.site, node.inputs[0] if node.inputs else node.output
+        before = graph.producer.get(x) if graph.use_count(x) == 1 else None
+        if before and isinstance(node.op, ops.Elementwise) and _restated(b, before, node):
+            b.nodes[-1] = replace(b.nodes[-1], outputs=node.outputs)
+        else:
+            b.nodes.append(node)
+    return simplify(graph.rebuilt(b.nodes, {}))
+
+
+def _restated(b: Builder, layer: Node, activation: Node) -> Value | None:
+    """The activation's result, if there is a faster way to it."""
+    y = layer.output
+    if not y.live or y.dtype != "float32":
+        return None
+    match layer.op, activation.op:
+        case ops.Conv(), ops.Elementwise("silu"):
+            return b.apply("multiply", b.apply("sigmoid", y), y)
+        case ops.Linear(), ops.Elementwise("gelu" | "gelu_tanh" | "relu"):
+            if y.rank < 3 or not is_fixed(y.shape[1:]):
+                return None
+            b.site, (x, *held) = layer.site, layer.inputs
+            rows = b.add(layer.op, b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), *held)
+            b.site = activation.site
+            return b.reshape(b.add(activation.op, rows), y.shape)
+        case ops.BatchNorm(), ops.Elementwise("relu" | "relu6"):
+            if y.rank != 4 or not (step := as_affine(layer, 3)):
+                return None
+            b.site, ones = layer.site, (1, 1)
+            depthwise = ops.Conv(ones, ones, ((0, 0),) * 2, y.shape[3], channels_last=True)
+            held = [constant(a, y.dtype) for a in (step.scale.reshape(-1, 1, 1, 1), step.shift)]
+            (scaled,) = b.add_node(depthwise, (step.x, *held), [(y.shape, y.dtype)])
+            b.site = activation.site
+            return b.add(activation.op, scaled)
+    return None

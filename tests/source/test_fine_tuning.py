@@ -1,0 +1,106 @@
+"""A port freezes, unfreezes and trains as its source would."""
+
+import keras
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from keras import layers
+from torch import nn
+
+import convtwin
+from support.torch_models import Net
+from support.twin_checks import functional, last, noise
+
+X = noise(4, 3, 8, 8)
+
+
+def moved_by_training(model):
+    for layer in model.layers:
+        layer.trainable = True
+    before = model.get_weights()
+    model.compile("sgd", "mse")
+    model.train_on_batch(last(X), noise(*model(last(X)).shape))
+    after = zip(model.weights, before, strict=True)
+    return {weight.path for weight, old in after if not np.array_equal(weight, old)}
+
+
+def test_layers_that_were_frozen_train_once_unfrozen():
+    module = nn.Sequential(nn.Conv2d(3, 4, 4, 4), nn.Flatten(), nn.Linear(16, 2))
+    port = convtwin.to_keras(module.requires_grad_(False), X)
+    assert not port.trainable_weights
+    assert len(moved_by_training(port)) == 4
+
+
+def test_constants_stay_when_a_reloaded_port_is_unfrozen(tmp_path):
+    def forward(m, x):
+        return F.interpolate(m.conv(x) * m.table, (13, 13), mode="bilinear", align_corners=True)
+
+    module = Net(forward, conv=nn.Conv2d(3, 4, 1), table=torch.rand(1, 4, 8, 8))
+    convtwin.to_keras(module, X).save(tmp_path / "port.keras")
+    port = keras.saving.load_model(tmp_path / "port.keras")
+    assert [name for name, _ in convtwin.to_torch(port).named_parameters()] == [
+        "conv.weight",
+        "conv.bias",
+    ]
+    with pytest.warns(UserWarning, match="Gradients do not exist"):
+        assert moved_by_training(port) == {"conv/kernel", "conv/bias"}
+
+
+def test_a_frozen_custom_weight_is_a_parameter_and_a_fixed_one_is_not():
+    class Scale(layers.Layer):
+        def build(self, shape):
+            self.gamma = self.add_weight(shape[-1:], name="gamma")
+            self.mask = self.add_weight(shape[-1:], name="mask", trainable=False)
+
+        def call(self, x):
+            return x * self.gamma + self.mask
+
+    model = functional(X.shape[1:], Scale(name="scale"))
+    model.trainable = False
+    port = convtwin.to_torch(model)
+    assert [(name, p.requires_grad) for name, p in port.named_parameters()] == [
+        ("scale_gamma", False)
+    ]
+
+
+class ByModule(nn.Dropout):
+    def forward(self, x):
+        return super().forward(x) if self.training else x
+
+
+class ByFunction(nn.Module):
+    def forward(self, x):
+        if not self.training:
+            return x
+        return F.dropout(x, 0.5)
+
+
+class InAttention(nn.Module):
+    def forward(self, x):
+        return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5 if self.training else 0.0)
+
+
+@pytest.mark.parametrize("kind", [ByModule, ByFunction, InAttention])
+def test_dropout_in_a_training_branch_is_kept(kind, caplog):
+    module = nn.Sequential(nn.Conv2d(3, 3, 1), kind())
+    port = convtwin.to_keras(module, X)
+    assert [layer.rate for layer in port.layers if isinstance(layer, layers.Dropout)] == [0.5]
+    np.testing.assert_array_equal(port(last(X)), port(last(X)))
+    assert not caplog.text
+
+
+def test_other_training_code_is_named_and_changes_nothing(caplog):
+    class Noisy(nn.Module):
+        steps = 0
+
+        def forward(self, x):
+            if self.training:
+                self.steps += 1
+                return x + torch.randn_like(x)
+            return x * 2
+
+    module = Noisy()
+    np.testing.assert_array_equal(convtwin.to_keras(module, X)(last(X)), 2 * last(X))
+    assert "What Noisy's own code does only in training is left out" in caplog.text
+    assert module.steps == 0

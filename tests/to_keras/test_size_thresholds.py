@@ -1,0 +1,36 @@
+"""With a free image size, code that takes another path at a far size is seen."""
+
+import pytest
+import torch.nn.functional as F
+
+import convtwin
+from support.torch_models import Net
+from support.twin_checks import assert_same_output, noise
+
+X = noise(2, 3, 32, 32)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda x: x.shape[2] > 300,
+        lambda x: x.size(-1) >= 1024,
+        lambda x: min(x.shape[2:]) < 16,
+        lambda x: x.size(2) * x.size(3) > 200_000,
+        lambda x: x.shape[3] // 8 > 40,
+    ],
+)
+def test_a_branch_on_the_size_is_refused(test):
+    module = Net(lambda _, x: F.avg_pool2d(x, 2) if test(x) else x.relu())
+    with pytest.raises(convtwin.UnsupportedError, match="takes different paths"):
+        convtwin.to_keras(module, X, dynamic=True)
+    assert_same_output(module, convtwin.to_keras(module, X), X)
+
+
+def test_a_guard_is_no_branch():
+    def forward(_, x):
+        assert 16 <= x.shape[2] <= 500
+        return x.tanh()
+
+    module = Net(forward)
+    assert_same_output(module, convtwin.to_keras(module, X, dynamic=True), noise(2, 3, 50, 70))
