@@ -10,6 +10,7 @@ from convtwin.layouts.graph.core import Graph, Node, Value, Weight
 
 LAYERS = (ops.Conv, ops.ConvTranspose, ops.Linear, ops.Recurrent)
 NORMS = (ops.BatchNorm, ops.LayerNorm, ops.GroupNorm)
+_ARITHMETIC = ("add", "subtract", "multiply", "divide")
 
 
 @dataclass(eq=False)
@@ -65,6 +66,10 @@ def is_pointwise(node: Node) -> bool:
     """A convolution that does what a dense layer does."""
     op = node.op
     return isinstance(op, ops.Conv) and op.groups == 1 and set(node.inputs[1].shape[2:]) == {1}
+
+
+def is_arithmetic(node: Node) -> bool:
+    return isinstance(node.op, ops.Elementwise) and node.op.function in _ARITHMETIC
 
 
 def is_prelu(node: Node) -> bool:

@@ -15,10 +15,10 @@ SHAPE = (3, 6, 7)
 X = noise(4, *SHAPE)
 
 
-def attention(m, x):
+def attention(m, x, root=2):
     tokens = m.conv(x).flatten(2).transpose(1, 2)
     q, k, v = m.qkv(tokens).reshape(len(x), 20, 3, 2, 4).permute(2, 0, 3, 1, 4)
-    mixed = (q @ k.transpose(-1, -2) / 2).softmax(-1) @ v
+    mixed = (q @ k.transpose(-1, -2) / root).softmax(-1) @ v
     return m.out(mixed.transpose(1, 2).flatten(2))
 
 
@@ -27,6 +27,35 @@ def channel_norm(m, x):
     x = x - x.mean(1, keepdim=True)
     x = x / (x.pow(2).mean(1, keepdim=True) + 1e-3).sqrt()
     return m.scale[:, None, None] * x + m.shift[:, None, None]
+
+
+def response_norm(m, x):
+    """As in ConvNeXt V2."""
+    x = m.conv(x)
+    return m.gamma[:, None, None] * (x * x.mean((2, 3), keepdim=True)) + m.beta[:, None, None] + x
+
+
+class ByHand(keras.Layer):
+    def __init__(self, formula):
+        super().__init__()
+        self.formula = formula
+        self.gamma, self.beta = (self.add_weight((4,)) for _ in range(2))
+
+    def call(self, x):
+        return self.formula(x, self.gamma, self.beta)
+
+
+def regrouped(x, gamma, beta):
+    return x + beta + gamma * x * ops.mean(x, (1, 2), keepdims=True)
+
+
+def instance_norm(x, gamma, beta, epsilon=1e-5):
+    mean, variance = ops.moments(x, [1, 2], keepdims=True)
+    return gamma * (x - mean) * ops.rsqrt(variance + epsilon) + beta
+
+
+def with_response_norm():
+    return Net(response_norm, conv=nn.Conv2d(3, 4, 3), gamma=parameter(4), beta=parameter(4))
 
 
 def positive_norm():
@@ -73,6 +102,31 @@ HABITS = {
         [layers.Conv2D(4, 3), layers.LayerNormalization()],
         "",
     ),
+    "arithmetic in other groups": lambda: (
+        randomised(with_response_norm(), X),
+        [layers.Conv2D(4, 3), ByHand(regrouped)],
+        "",
+    ),
+    "an instance norm written out": lambda: (
+        randomised(nn.Sequential(nn.Conv2d(3, 4, 3), nn.InstanceNorm2d(4, affine=True)), X),
+        [layers.Conv2D(4, 3), ByHand(instance_norm)],
+        "",
+    ),
+    "a convolution for each group": lambda: (
+        nn.Conv2d(3, 6, 3, groups=3),
+        [lambda x: layers.concatenate([layers.Conv2D(2, 3)(y) for y in ops.split(x, 3, -1)])],
+        "",
+    ),
+    "a convolution for the gate": lambda: (
+        nn.Sequential(nn.Conv2d(3, 4, 3), nn.GLU(1)),
+        [lambda x: layers.Conv2D(2, 3, activation="sigmoid")(x) * layers.Conv2D(2, 3)(x)],
+        "",
+    ),
+    "a bias that only the target has": lambda: (
+        nn.Conv2d(3, 4, 3, bias=False),
+        [layers.Conv2D(4, 3)],
+        "only the target has",
+    ),
     "a decoder": lambda: (
         nn.Sequential(
             nn.AdaptiveAvgPool2d(1),
@@ -103,6 +157,64 @@ def test_twins_transfer_there_and_back(habit):
     fresh = HABITS[habit]()[0]
     convtwin.transfer(model, fresh)
     assert_same_output(module, fresh, X)
+
+
+def test_a_factor_of_zero_neither_hides_a_fault_nor_makes_one_of_a_regrouping():
+    module = with_response_norm()
+    module.gamma.data.zero_()
+    convtwin.transfer(module, functional(SHAPE, layers.Conv2D(4, 3), ByHand(regrouped)), X)
+    wrong = ByHand(lambda x, gamma, beta: x + beta + gamma * x * x)
+    with pytest.raises(convtwin.MismatchError):
+        convtwin.transfer(module, functional(SHAPE, layers.Conv2D(4, 3), wrong), X)
+
+
+def test_the_epsilon_of_a_written_out_norm_is_named():
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.InstanceNorm2d(4, 1e-2, affine=True))
+    with pytest.raises(convtwin.MismatchError) as raised:
+        convtwin.transfer(module, functional(SHAPE, layers.Conv2D(4, 3), ByHand(instance_norm)), X)
+    assert causes(raised.value.report) == ["norm-epsilon"]
+
+
+def test_a_division_by_a_norm_needs_its_epsilon():
+    guarded = Net(lambda m, x: nn.functional.normalize(x))
+    bare = Net(lambda m, x: x / x.norm(dim=1, keepdim=True))
+    assert causes(convtwin.compare(guarded, bare, X)) == ["norm-epsilon"]
+    assert convtwin.compare(guarded, functional(SHAPE, layers.UnitNormalization()), X).ok
+
+
+def test_another_scale_of_attention_is_one_finding_with_both_numbers():
+    module, steps, _ = HABITS["one layer for query, key and value"]()
+    module = Net(lambda m, x: attention(m, x, 8), **dict(module.named_children()))
+    with pytest.raises(convtwin.MismatchError) as raised:
+        convtwin.transfer(module, functional(SHAPE, *steps), X)
+    assert [finding.values for finding in raised.value.report.findings] == [("x / 8.0", "x * 0.5")]
+
+
+def test_a_fused_port_agrees_with_its_source():
+    module = randomised(nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU()), X)
+    port = convtwin.to_keras(module, X, fuse=True)
+    assert convtwin.compare(module, port, X).ok
+    module[1].running_mean += 0.1
+    assert not convtwin.compare(module, port, X).ok
+
+
+def test_an_output_in_the_other_frameworks_layout_is_noted():
+    model = functional(SHAPE, layers.Conv2D(2, 1), layers.Permute((3, 1, 2)))
+    assert "one layout" in " ".join(convtwin.transfer(nn.Conv2d(3, 2, 1), model, X).notes)
+
+
+def test_a_dense_layer_runs_along_a_signal():
+    module, dense, signals = nn.Conv1d(4, 2, 1), layers.Dense(2), noise(2, 4, 6)
+    convtwin.transfer(module, dense, signals)
+    expected = module(torch.from_numpy(signals)).detach().numpy()
+    np.testing.assert_allclose(dense(last(signals)), last(expected), atol=1e-5)
+
+
+def test_assert_equivalent_can_check_training():
+    module, model = nn.BatchNorm2d(3), functional(SHAPE, layers.BatchNormalization(epsilon=1e-5))
+    convtwin.testing.assert_equivalent(module, model, X)
+    with pytest.raises(AssertionError, match="norm-momentum"):
+        convtwin.testing.assert_equivalent(module, model, X, training=True)
 
 
 def test_each_frame_of_a_clip_is_flattened_in_its_own_order():

@@ -20,6 +20,8 @@ _BY_ASPECT = {
     "reset_after": Cause.GATE_ORDER,
 }
 _AFFINE = {"add", "subtract", "multiply", "divide", "negative"}
+_ROOTS = {"sqrt", "rsqrt", "power"}
+_GUARDS = {"add", "clip", "maximum"}  # keep a divisor from zero
 
 
 def causes_of(link: Link, aspect: str) -> list[Cause]:
@@ -42,6 +44,9 @@ def _cause_of(link: Link, aspect: str) -> Cause:
     if x and y and only_reshapes and x.output.shape != y.output.shape:
         return Cause.STRUCTURE  # other sizes, as with another number of heads
     as_a_whole = aspect == WHOLE_STEP or kind in (ops.Slice, ops.Take) or aspect == "function"
+    if as_a_whole and all(map(_finishes_a_statistic, steps)):
+        others = [_functions(step) - _GUARDS - _ROOTS if step else set() for step in (x, y)]
+        return Cause.NORM_EPSILON if others[0] == others[1] else Cause.STRUCTURE
     if as_a_whole or not (x and y):
         # Sigmoid against another activation is that; against none, it is probabilities.
         causes = {_of_step(step) for step in steps}
@@ -88,8 +93,20 @@ def _of_step(step: Step) -> Cause:
 
 
 def _of_pointwise(step: Step) -> Cause:
-    functions = {node.op.function for node in step.nodes if isinstance(node.op, ops.Elementwise)}
+    functions = _functions(step)
     if functions <= _AFFINE:
         return Cause.INPUT_SCALE if is_first_layer(step) else Cause.STRUCTURE
     is_last = step.output in step.side.graph.results
     return Cause.EXTRA_SOFTMAX if functions == {"sigmoid"} and is_last else Cause.ACTIVATION
+
+
+def _functions(step: Step) -> set[str]:
+    return {node.op.function for node in step.nodes if isinstance(node.op, ops.Elementwise)}
+
+
+def _finishes_a_statistic(step: Step) -> bool:
+    """Such as the root of a variance and its epsilon, in a norm that is written out."""
+    before = step.side.graph.producer.get(step.inputs[0])
+    if step.family != POINTWISE or not before or not isinstance(before.op, ops.Reduce):
+        return False
+    return bool(_functions(step) & _ROOTS) and _functions(step) <= _AFFINE | _GUARDS | _ROOTS

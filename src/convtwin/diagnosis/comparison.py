@@ -11,12 +11,13 @@ from convtwin.diagnosis.blame import Blame
 from convtwin.diagnosis.explaining import explain
 from convtwin.diagnosis.ledger import Ledger
 from convtwin.diagnosis.limits import note_limits
+from convtwin.diagnosis.regrouping import rejoining
 from convtwin.diagnosis.stretches import Stretches, Verdict, difference
 from convtwin.diagnosis.training.one_step import TrainingComparison
 from convtwin.diagnosis.wording.names import kind_of, name_of, node_near
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
-from convtwin.layouts.pairing.anchors import NORMS, is_pointwise
+from convtwin.layouts.pairing.anchors import NORMS, is_arithmetic, is_pointwise
 from convtwin.reports.model import Cause, Layer, Report
 from convtwin.twins.pairs import Twins
 from convtwin.twins.recompute import NotComputable
@@ -32,6 +33,7 @@ class Comparison:
         self.ledger = Ledger(twins)
         self.blame = Blame(twins, self.ledger, self.stretches.partner)
         self.rows: dict[tuple[Value, Value], Layer] = {}
+        self._folded: set[Node] = set()  # steps that the other model does within its layers
 
     @np.errstate(all="ignore")  # NaN and infinity are findings
     def report(self, training: bool = False) -> Report:
@@ -43,9 +45,8 @@ class Comparison:
         error = self._compare_outputs()
         if not ledger.findings:
             self._account_for(error if backbone_error is None else backbone_error)
-        for anchor in () if self.partial else (*pairing.only_a, *pairing.only_b):
-            if anchor.node not in ledger.blamed:
-                ledger.note(f"{anchor.name} has no partner in the other model.")
+        if not self.partial:
+            self._note_unpaired()
         steps = (
             TrainingComparison(self.twins, ledger, self.stretches.tolerance).rows()
             if training
@@ -65,7 +66,21 @@ class Comparison:
             training=steps,
         )
 
+    def _note_unpaired(self) -> None:
+        pairing, ledger = self.twins.pairing, self.ledger
+        left = [x for x in (*pairing.only_a, *pairing.only_b) if x.node not in ledger.blamed]
+        if folded := [anchor.name for anchor in left if anchor.node in self._folded]:
+            more = f" and {len(folded) - 1} more" if folded[1:] else ""
+            ledger.note(
+                f"The other model has the layer {folded[0]}{more} folded into the one before."
+            )
+        for anchor in left:
+            if anchor.node not in self._folded:
+                ledger.note(f"{anchor.name} has no partner in the other model.")
+
     def _compare_layers(self, x: Node, y: Node, names: tuple[str, str]) -> None:
+        if is_arithmetic(x) and self._is_regrouped(x, y) and self._rejoin(x, names):
+            return
         # What feeds them is compared on its own if it can be. A difference there may yet be one
         # that the layer takes back, such as swapped channels under a swapped kernel.
         feeding = [[value for value in node.inputs if value.live] for node in (x, y)]
@@ -75,9 +90,27 @@ class Comparison:
                 if verdict.agrees is not False or verdict.unknown or self._would_hide(x, verdict):
                     self._conclude(a, b, verdict)
         verdict = self._check(x.output, y.output, names)
-        if verdict.agrees is not False or not self._may_be_taken_back(x, y):
+        if verdict.agrees is False and self._may_be_taken_back(x, y):
+            return
+        if verdict.agrees is False and not is_arithmetic(x) and self._rejoin(x, names):
+            del self.rows[x.output, y.output]
+        else:
             self._conclude(x.output, y.output, verdict)
             self.stretches.close(x, y)
+
+    def _is_regrouped(self, x: Node, y: Node) -> bool:
+        """Whether a scale or shift gets other operands than its partner."""
+        a, b = (next(value for value in node.inputs if value.live) for node in (x, y))
+        return not self.stretches.are_joined(a, b) and self.stretches.check(a, b).agrees is False
+
+    def _rejoin(self, layer: Node, names: tuple[str, str]) -> bool:
+        """Go on from where the arithmetic after a layer ends, if the models agree there."""
+        ends = rejoining(self.stretches, self.ledger.partner, layer)
+        if ends and not self.stretches.are_joined(*ends):
+            verdict = self._check(*ends, names)
+            self._folded.update(verdict.all_nodes)
+            self._conclude(*ends, verdict)
+        return ends is not None
 
     def _would_hide(self, layer: Node, verdict: Verdict) -> bool:
         """A layer that starts at zero, as a head or a branch's last norm may, takes back all."""

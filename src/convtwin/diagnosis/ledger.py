@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from convtwin.diagnosis.stretches import Verdict
-from convtwin.diagnosis.wording.names import labels, name_of
-from convtwin.layouts.graph.core import Node, Site
+from convtwin.diagnosis.wording.names import labels, name_of, place_of
+from convtwin.layouts.graph.core import Node
 from convtwin.reports.model import Cause, Finding
 from convtwin.twins.pairs import Twins
 from convtwin.twins.recompute import fitted
@@ -39,8 +39,7 @@ class Ledger:
         values: tuple[str, str] = ("", ""),
         verdict: Verdict | None = None,
     ) -> None:
-        first, second = (node.site if node else Site() for node in nodes)
-        sites = str(first), str(second)
+        sites = place_of(self.a, nodes[0]), place_of(self.b, nodes[1])
         names = name_of(self.a, nodes[0]), name_of(self.b, nodes[1])
         found = Finding(cause, *names, values, detail, fix, sites)
         self.findings[cause, nodes, detail] = with_evidence(found, verdict) if verdict else found

@@ -4,7 +4,7 @@ The second model's steps are run by the reference on the first model's tensors. 
 judged on identical input, and a fault shows where it is and nowhere after.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -22,8 +22,10 @@ from convtwin.twins.side import Side
 # Unlike steps can agree on the input at hand: ReLU and ReLU6 on small values, zero and -inf padding
 # on positive ones. So they are also tried on inputs scaled to these peaks.
 STRESS_PEAKS = (4.0, 60.0, -4.0)
+_VANISHING = 1e-200  # its square is zero, which a norm without an epsilon divides by
 _STORED_ROUNDING = {"float16": 2e-3, "bfloat16": 1.6e-2}
 Given = Callable[[Value], np.ndarray]
+Weights = Mapping[Value, np.ndarray]
 
 
 @dataclass
@@ -98,25 +100,29 @@ class Stretches:
         def given(value: Value) -> np.ndarray:
             array = self.a.tensor(value)
             if value.is_float and not np.isfinite(array.sum(dtype=np.float64)):
-                array = np.where(np.isfinite(array), array, _noise(array.shape))
+                array = np.where(np.isfinite(array), array, noise(array.shape))
             if not peak or not value.is_float:
                 return array
-            wide = array.astype(np.float64) if array.any() else _noise(array.shape)
+            wide = array.astype(np.float64) if array.any() else noise(array.shape)
             if peak < 0 and (wide.min() < 0 or self.a.graph.producer.get(value) in self.closed):
                 wide = -np.abs(wide)
             return wide * (abs(peak) / np.abs(wide).max())
 
         return given
 
-    def first(self, a: Value, given: Given) -> np.ndarray:
-        """By the reference, from the joined values before it."""
-        if a in self.known_a:
-            return given(a)
-        return compute(self.a.graph, a, lambda x: given(x) if x in self.known_a else None)
+    def first(self, a: Value, given: Given, weights: Weights | None = None) -> np.ndarray:
+        """By the reference, from the joined values before it. `weights` replace the model's."""
 
-    def second(self, b: Value, given: Given) -> np.ndarray:
         def lookup(x: Value) -> np.ndarray | None:
-            return fitted(given(self.partner[x]), x.shape) if x in self.partner else None
+            return given(x) if x in self.known_a else (weights or {}).get(x)
+
+        return given(a) if a in self.known_a else compute(self.a.graph, a, lookup)
+
+    def second(self, b: Value, given: Given, weights: Weights | None = None) -> np.ndarray:
+        def lookup(x: Value) -> np.ndarray | None:
+            if x in self.partner:
+                return fitted(given(self.partner[x]), x.shape)
+            return (weights or {}).get(x)
 
         return known if (known := lookup(b)) is not None else compute(self.b.graph, b, lookup)
 
@@ -155,10 +161,13 @@ class Stretches:
         second_uses = {self.partner[x] for x in second_uses if x in self.partner}
         if first_uses & self.known_a != second_uses:
             return verdict  # such as a sequence and its last state, which cannot be scaled apart
-        for peak in STRESS_PEAKS:
+        for peak in (*STRESS_PEAKS, _VANISHING):
             given = self.given(peak)
             first, second = self.first(a, given), self.second(b, given)
-            if difference(second, first) > 10 * self.exact:
+            apart = difference(second, first) > 10 * self.exact
+            if peak == _VANISHING:  # epsilons may differ here, as long as both have one
+                apart = np.isfinite(first).all() != np.isfinite(second).all()
+            if apart:
                 return Verdict(False, verdict.error, (first, second), peak, verdict.nodes)
         return verdict
 
@@ -187,5 +196,5 @@ class Stretches:
         return Verdict(after is not None and after <= limit, after, nodes=nodes)
 
 
-def _noise(shape: tuple[int, ...]) -> np.ndarray:
+def noise(shape: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(0).random(shape)

@@ -15,10 +15,15 @@ class NotEquivalentError(MismatchError, AssertionError):
 
 
 def assert_equivalent(
-    a: Any, b: Any, example: Any = None, *, pairs: Mapping[str, str] | None = None
+    a: Any,
+    b: Any,
+    example: Any = None,
+    *,
+    training: bool = False,
+    pairs: Mapping[str, str] | None = None,
 ) -> Report:
     """Fail unless two models agree, layer by layer. The arguments are those of `compare`."""
-    report = compare(a, b, example, pairs=pairs)
+    report = compare(a, b, example, training=training, pairs=pairs)
     if not report.ok:
         raise NotEquivalentError(str(report), report)
     return report

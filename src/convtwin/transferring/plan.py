@@ -25,6 +25,7 @@ class Plan:
         self.notes: list[str] = []
         self._epsilons: dict[tuple[float, float], int] = {}
         self._absorbed: list[str] = []
+        self._neutral: list[str] = []
 
     def writes(self) -> Iterator[Write]:
         for x, y in self._pairs:
@@ -34,6 +35,11 @@ class Plan:
                 f"BatchNorm's epsilon is {old:g} in the source and {new:g} in the target: the "
                 f"weights of {count} layer{'s' * (count > 1)} were adjusted so that inference "
                 "agrees. Set the same epsilon if you go on training."
+            )
+        if self._neutral:
+            self.notes.append(
+                "Weights that only the target has now change nothing, until it is trained: "
+                f"{', '.join(self._neutral)}."
             )
         if self._absorbed:
             self.notes.append(
@@ -53,6 +59,7 @@ class Plan:
                     yield new, old.read().reshape(new.shape)
             elif value is None:
                 arrays[role] = np.full(slot.shape, _NEUTRAL.get(role, 0.0))
+                self._neutral.append(f"the {role} of {y.name}")
             else:
                 arrays[role] = self.source.tensor(value)
         if isinstance(y.node.op, ops.BatchNorm) and "mean" in arrays and given["mean"]:

@@ -18,6 +18,8 @@ from convtwin.twins.feeding import both_sides
 from convtwin.twins.pairs import Twins, paired
 from convtwin.twins.recompute import NotComputable
 
+__tracebackhide__ = True  # pytest then points at the user's line
+
 
 class AmbiguousPairingError(ConvtwinError):
     """Several pairings fit equally well. `pairs` is one of them, to check and pass back."""

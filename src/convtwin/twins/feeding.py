@@ -42,16 +42,16 @@ def both_sides(
     for given in _examples_to_try(first, b):
         try:
             prepare_b(given)
-            second = _second_side(first, source_of(b, given), keep_b)
+            sides = _with_second(first, source_of(b, given), keep_b)
         except ExampleError as error:
             failure = failure or error
             continue
-        if not _read_apart(first, second):
-            return first, second
-        fallback = fallback or second
+        if not _read_apart(*sides):
+            return sides
+        fallback = fallback or sides
     if fallback is None:
         raise ExampleError(f"The second model takes the first one's input in no layout. {failure}")
-    return _on_the_same_cells(first, fallback)
+    return _on_the_same_cells(*fallback)
 
 
 def _read_apart(first: Side, second: Side) -> list[tuple[int, int]]:
@@ -72,7 +72,7 @@ def _on_the_same_cells(first: Side, second: Side) -> tuple[Side, Side]:
         if np.array_equal(first.trace.inputs[i], second.trace.inputs[j]):
             own, other = first.graph.inputs[i].order, second.graph.inputs[j].order
             orders[0][i] = orders[1][j] = max(own, other)  # the unchanged order sorts first
-    return replace(first, input_orders=orders[0]), replace(second, input_orders=orders[1])
+    return first.read_with(input_orders=orders[0]), second.read_with(input_orders=orders[1])
 
 
 def _probe(example: list[np.ndarray], batch: int) -> list[np.ndarray]:
@@ -128,15 +128,27 @@ def _examples_to_try(first: Side, b: Any) -> Iterator[Any]:
         yield from itertools.islice(itertools.permutations(inputs), 1, None)
 
 
-def _second_side(first: Side, source: Source, keep: bool) -> Side:
+def _with_second(first: Side, source: Source, keep: bool) -> tuple[Side, Side]:
     """Sizes alone may not tell the layout, so its graph has the last word."""
     side = Side(source, source.trace(source.example, keep))
     if len(side.graph.inputs) != len(first.graph.inputs):
         raise ExampleError(f"It has {len(side.graph.inputs)} inputs.")
+    first, side = _as_signals(first, side), _as_signals(side, first)
     wanted = translated(first, side, first.trace.inputs)
     if not all(map(np.array_equal, wanted, source.example)):
-        side = Side(source, source.trace(wanted, keep))
-    return side
+        side = replace(side, trace=source.trace(wanted, keep))
+    return first, side
+
+
+def _as_signals(side: Side, twin: Side) -> Side:
+    """Dense layers alone do not show that they run along a signal, as their twin's do."""
+    own, other = side.graph.inputs[0].value, twin.graph.inputs[0].value
+    turned = own.rank == other.rank == 3 and own.shape[1:] == other.shape[:0:-1] != other.shape[1:]
+    has_windows = any(isinstance(node.op, ops.Spatial) for node in side.graph.nodes)
+    if not turned or has_windows or not _feeds_a_window(twin.graph, other):
+        return side
+    ports = (*side.graph.inputs, *side.graph.outputs)
+    return side.read_with(channel_axes={port.name: -1 for port in ports if port.value.rank == 3})
 
 
 def translated(first: Side, second: Side, inputs: list[np.ndarray]) -> list[np.ndarray]:

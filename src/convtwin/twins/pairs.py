@@ -1,7 +1,7 @@
 """Two sides with their layers and outputs paired."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,9 +11,9 @@ from convtwin.layouts.graph.core import Port, Value
 from convtwin.layouts.pairing.anchors import Anchor
 from convtwin.layouts.pairing.matching import Pairing, pair
 from convtwin.twins.feeding import input_partners, with_inputs_of
-from convtwin.twins.norm_formulas import may_hide_a_norm
+from convtwin.twins.forms.norm_formulas import may_hide_a_norm
+from convtwin.twins.forms.restating import to_restate
 from convtwin.twins.recompute import NotComputable, behind
-from convtwin.twins.restating import to_restate
 from convtwin.twins.side import Side
 
 
@@ -68,7 +68,17 @@ class Twins:
         ):
             if order != sorted(order) and not any(isinstance(tree, dict) for tree in nestings):
                 notes.append(f"The models have their {what} in another order: paired by shape.")
-        return notes
+        return [*notes, *self._layout_notes()]
+
+    def _layout_notes(self) -> Iterator[str]:
+        """Each model's layout is read from its graph, so an unusual one is no difference."""
+        maps = [(x, y) for x, y in self.outputs if x and y and x.value.rank == y.value.rank > 3]
+        alike = self.a.framework == self.b.framework
+        if any((x.order == y.order) != alike for x, y in maps) and any(
+            isinstance(node.op, ops.Spatial) for node in self.a.graph.nodes
+        ):
+            how = "different layouts" if alike else "one layout, against one framework's habit"
+            yield f"The models return their feature maps in {how}."
 
     def _fed_alike(self, x: Port, y: Port) -> bool:
         def layers(side: Side, port: Port, which: int) -> list[bool]:
@@ -81,20 +91,21 @@ class Twins:
 def paired(a: Side, b: Side, given: Mapping[str, str] | None, trust_values: bool) -> Twins:
     """With `trust_values`, layers that are alike pair by the weights that they hold."""
 
-    def twins_of(first: Side, second: Side) -> Twins:
+    def twins_of(first: Side, second: Side, names: Mapping[str, str] | None = None) -> Twins:
         tiebreak = partial(_hold_same_values, first, second) if trust_values else None
-        pairing = pair(first.graph, with_inputs_of(first, second), given, tiebreak)
+        pairing = pair(first.graph, with_inputs_of(first, second), names, tiebreak)
         return Twins(first, second, pairing)
 
     twins = twins_of(a, b)
     if any(spelt_out := _spell_layers_out(twins)):
-        sides = (
+        sides = [
             x.gathering() if wanted else x for x, wanted in zip((a, b), spelt_out, strict=True)
-        )
-        twins = max(twins, twins_of(*sides), key=_merit)
-    if not a.restated and not b.restated and any(names := to_restate(twins.pairing)):
-        twins = twins_of(replace(twins.a, restated=names[0]), replace(twins.b, restated=names[1]))
-    return twins
+        ]
+        twins = max(twins, twins_of(sides[0], sides[1]), key=_merit)
+    if not a.reading.forms and not b.reading.forms and any(forms := to_restate(twins.pairing)):
+        twins = twins_of(twins.a.read_with(forms=forms[0]), twins.b.read_with(forms=forms[1]))
+    # Only now, since `given` may name the parts of a restated layer.
+    return twins_of(twins.a, twins.b, given) if given else twins
 
 
 def _hold_same_values(a: Side, b: Side, x: Anchor, y: Anchor) -> bool:
@@ -117,7 +128,7 @@ def _spell_layers_out(twins: Twins) -> list[bool]:
     kinds = [{type(anchor.node.op) for anchor in own} for own in left]
     formulas = [may_hide_a_norm(side.graph) for side in sides]
     return [
-        not sides[i].gathered
+        not sides[i].reading.gathered
         and (
             ops.Recurrent in kinds[i]
             or (formulas[i] and (ops.BatchNorm in kinds[j] or formulas[j]))

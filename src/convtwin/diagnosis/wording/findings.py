@@ -3,10 +3,10 @@
 from convtwin.diagnosis.alignment import Link
 from convtwin.diagnosis.steps import Step, is_about_weights
 from convtwin.diagnosis.wording.fixes import axis_fix, fix_for
-from convtwin.diagnosis.wording.names import labels, name_of, node_near, short
+from convtwin.diagnosis.wording.names import labels, name_of, node_near, place_of, short
 from convtwin.diagnosis.wording.values import value_of
 from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Node, Site
+from convtwin.layouts.graph.core import Node
 from convtwin.layouts.pairing.anchors import NORMS
 from convtwin.reports.model import Cause, Finding
 from convtwin.twins.side import KERAS, Side
@@ -45,8 +45,8 @@ def finding(a: Side, b: Side, link: Link, aspect: str, cause: Cause) -> Finding:
         detail = f"In {label}, {layer.site.name} works along other axes than its twin."
         fix = f"Fix in {label}: {axis_fix(layer, link.steps[0].side.framework)}"
     names = name_of(a, nodes[0]), name_of(b, nodes[1])
-    sites = [str(node.site if node else Site()) for node in nodes]
-    return Finding(cause, *names, values, detail, fix, (sites[0], sites[1]))
+    sites = place_of(a, nodes[0]), place_of(b, nodes[1])
+    return Finding(cause, *names, values, detail, fix, sites)
 
 
 def _point(step: Step) -> Node:

@@ -20,14 +20,20 @@ def node_near(side: Side, value: Value) -> Node | None:
 
 def name_of(side: Side, node: Node | None) -> str:
     """A function that the model calls itself has no name, so the layer before it lends one."""
-    before = node
+    if node is None or node.site.scope:
+        return node.site.name if node else Site().name
+    before: Node | None = node
     while before and not before.site.scope:
-        before = side.graph.producer.get(
-            next(filter(lambda x: x.live, before.inputs), before.inputs[0])
-        )
-    if node is None or before is None:
-        return Site().name
-    return node.site.name if before is node else f"{kind_of(node.op)} after {before.site.name}"
+        earlier = (side.graph.producer.get(x) for x in before.inputs if x.live)
+        before = next(earlier, None)
+    return f"{kind_of(node.op)} after {before.site.name}" if before else kind_of(node.op)
+
+
+def place_of(side: Side, node: Node | None) -> str:
+    """Its name, with its class and line as far as they are known."""
+    if node is None or node.site.scope:
+        return str(node.site if node else Site())
+    return name_of(side, node) + (f" ({node.site.line})" if node.site.line else "")
 
 
 def kind_of(op: ops.Op) -> str:

@@ -1,4 +1,4 @@
-"""Recognise a BatchNorm that is written out as arithmetic, as a frozen one often is."""
+"""Recognise norms that are written out as arithmetic: a frozen BatchNorm, or a variance."""
 
 import itertools
 import math
@@ -9,10 +9,9 @@ import numpy as np
 
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Graph, Node, Value, Weight
-from convtwin.layouts.pairing.anchors import stored_behind
+from convtwin.layouts.pairing.anchors import is_arithmetic, stored_behind
 from convtwin.twins.recompute import NotComputable, behind, compute
 
-_ARITHMETIC = {ops.Elementwise(name) for name in ("add", "subtract", "multiply", "divide")}
 _MAX_STEPS = 4
 # By the number of weights: what they may be, beside the mean and the variance.
 _ROLES: dict[int, list[tuple[str, ...]]] = {
@@ -49,9 +48,34 @@ def may_hide_a_norm(graph: Graph) -> bool:
     )
 
 
+def as_variance(graph: Graph, node: Node) -> list[Node] | None:
+    """mean((x - mean(x)) ** 2)"""
+    if not isinstance(node.op, ops.Reduce) or node.op.function != "mean":
+        return None
+    square = graph.producer.get(node.inputs[0])
+    centred = (
+        graph.producer.get(square.inputs[0])
+        if square and square.inputs and _squares(square)
+        else None
+    )
+    if centred is None or centred.op != ops.Elementwise("subtract"):
+        return None
+    x, mean = centred.inputs[0], graph.producer.get(centred.inputs[1])
+    if mean is None or (mean.op, mean.inputs) != (replace(node.op, keepdims=True), (x,)):
+        return None
+    return [replace(node, op=replace(node.op, function="var"), inputs=(x,))]
+
+
+def _squares(node: Node) -> bool:
+    first, last = node.inputs[0], node.inputs[-1]
+    if node.op == ops.Elementwise("power"):
+        return isinstance(last, Weight) and last.is_constant and bool((last.read() == 2).all())
+    return first is last and node.op in (ops.Elementwise("square"), ops.Elementwise("multiply"))
+
+
 def _is_step(node: Node) -> bool:
     live = [x.shape for x in node.inputs if x.live]
-    return node.op in _ARITHMETIC and live == [node.output.shape]
+    return is_arithmetic(node) and live == [node.output.shape]
 
 
 def _chain(graph: Graph, node: Node) -> Iterator[Node]:
