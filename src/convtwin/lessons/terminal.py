@@ -10,7 +10,6 @@ from rich.color import Color
 from rich.columns import Columns
 from rich.console import Console, Group, RenderableType
 from rich.markdown import Markdown
-from rich.padding import Padding
 from rich.panel import Panel as Frame
 from rich.style import Style
 from rich.syntax import Syntax
@@ -21,6 +20,7 @@ from convtwin.lessons.blocks import Block, Code, Credit, Figure, Heading, Measur
 from convtwin.lessons.panels import Curves, Numbers, Panel, Picture
 from convtwin.reports.model import Report
 from convtwin.reports.pictures import SIGNED
+from convtwin.reports.terminal import indented
 
 _TONES = {"plain": "cyan", "wrong": "red", "right": "green"}
 _SHADES = np.array(list(" .:-=+*#%@"))
@@ -66,7 +66,7 @@ def _render(block: Block, console: Console) -> RenderableType:
             return Text(f"{text}\n{'-' * len(text)}", "bold")
         case Code():
             code = Syntax(block.source, "python", theme="ansi_dark", word_wrap=True)
-            return Group(Text(f"{block.label}:", f"bold {_TONES[block.tone]}"), _indented(code))
+            return Group(Text(f"{block.label}:", f"bold {_TONES[block.tone]}"), indented(code))
         case Figure(caption, panels):
             rows = (_row(list(alike), console) for _, alike in groupby(panels, type))
             return Group(*rows, Markdown(caption, style="italic"))
@@ -87,18 +87,14 @@ def _render(block: Block, console: Console) -> RenderableType:
         case SeeAlso():
             lines = [f"convtwin learn {name}" for name in block.lessons]
             lines += ["convtwin learn --html DIR, then DIR/explorer.html"] * block.explorer
-            return Group("See also:", _indented(Text("\n".join(lines), "cyan")))
+            return Group("See also:", indented(Text("\n".join(lines), "cyan")))
         case Credit(text):
             return Text(text, "dim")
 
 
-def _indented(content: RenderableType) -> Padding:
-    return Padding(content, (0, 0, 0, 2), expand=False)
-
-
 def _line(line: str) -> RenderableType:
     """An indented line stays so when it wraps."""
-    return _indented(Text(line.lstrip())) if line.startswith(" ") else Text(line)
+    return indented(Text(line.lstrip())) if line.startswith(" ") else Text(line)
 
 
 def _row(panels: Sequence[Panel], console: Console) -> Columns:

@@ -183,7 +183,8 @@ class Report:
     def _repr_html_(self) -> str:
         from convtwin.reports.page import framed
 
-        return framed(self.to_html(), str(self), height=520 if self.ok else 900)
+        height = 520 if self.ok else 1150  # down to the first finding's fix
+        return framed(self.to_html(), str(self), height)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .html, .json or .txt file, whole or not at all."""

@@ -31,7 +31,7 @@ def _parts(report: Report, everything: bool) -> Iterator[RenderableType]:
         yield from _finding(finding)
     if rest := findings[in_full:]:
         yield Text(f"\n{len(rest):,} more, which report.show(everything=True) gives in full:")
-        yield from (_indented(Text(printable(f"{f.a} and {f.b}: {f.cause}"))) for f in rest)
+        yield from (indented(Text(printable(f"{f.a} and {f.b}: {f.cause}"))) for f in rest)
     if report.layers:
         yield Text()
         yield layer_table(report.layers if everything else outline.rows(report), report.frameworks)
@@ -47,14 +47,14 @@ def _finding(finding: Finding) -> Iterator[RenderableType]:
     a, b = map(printable, finding.sites)
     yield Text.assemble((a, "bold"), " and ", (b, "bold"), " differ: ", (finding.cause, "bold red"))
     if finding.detail:
-        yield _indented(Text(printable(finding.detail)))
+        yield indented(Text(printable(finding.detail)))
     for line in filter(None, finding.fix.split("\n")):
-        yield _indented(Text(printable(line), "cyan"))
-    yield _indented(Text(f"Lesson: {finding.lesson_command}", "dim"))
+        yield indented(Text(printable(line), "cyan"))
+    yield indented(Text(f"Lesson: {finding.lesson_command}", "dim"))
 
 
-def _indented(text: Text) -> Padding:
-    return Padding(text, (0, 0, 0, 2), expand=False)
+def indented(content: RenderableType) -> Padding:
+    return Padding(content, (0, 0, 0, 2), expand=False)
 
 
 def layer_table(

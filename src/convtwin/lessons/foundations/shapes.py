@@ -1,6 +1,5 @@
 """Shapes and parameters through the CIFAR-10 twin, in both layouts."""
 
-import math
 from collections.abc import Iterator
 
 import torch
@@ -86,4 +85,4 @@ def _sum(layer: nn.Module) -> str:
 
 
 def _count(layer: nn.Module) -> int:
-    return sum(math.prod(weight.shape) for weight in layer.parameters())
+    return sum(weight.numel() for weight in layer.parameters())
