@@ -1,9 +1,12 @@
 """Threads, many conversions, deep networks and the order of imports."""
 
+import copy
 import gc
+import inspect
 import subprocess
 import sys
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -42,17 +45,32 @@ def test_conversions_leave_no_memory_of_ours_behind():
         for width in widths:
             convtwin.to_torch(convtwin.to_keras(small(0, width), X))
         gc.collect()
+        gc.collect()  # the classes of a port go once its last instance has
 
-    # The classes of each distinct PyTorch port stay loaded, as an imported module's do.
     convert([2, 3])
     tracemalloc.start()
     convert([2, 3])
     before = tracemalloc.take_snapshot()
-    convert([2, 3] * 4)
+    convert(range(4, 12))
     growth = tracemalloc.take_snapshot().compare_to(before, "filename")
     tracemalloc.stop()
     ours = [change.size_diff for change in growth if "/lib/" not in str(change.traceback)]
     assert sum(ours) < 8 * 1000  # a single graph or namespace is more than a conversion's share
+
+
+def test_the_classes_of_a_port_stay_loaded_just_as_long_as_any_copy():
+    port = convtwin.to_torch(convtwin.to_keras(small(0, width=13), X))
+    name, twin = type(port).__module__, copy.deepcopy(port)
+    assert type(twin) is type(port)
+    del port
+    gc.collect()
+    assert "def forward" in inspect.getsource(type(twin))
+    kind = weakref.ref(type(twin))
+    del twin
+    gc.collect()
+    gc.collect()
+    assert name not in sys.modules
+    assert kind() is None
 
 
 def test_depth_is_not_bounded_by_recursion():

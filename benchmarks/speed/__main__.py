@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks.speed import against_peers, features, inference, memory
+from benchmarks.speed import against_peers, features, inference, memory, training
 
 PARTS = {
     part.__name__: part
@@ -14,6 +14,8 @@ PARTS = {
         features.layouts,
         features.features,
         features.depth,
+        memory.repetition,
+        training.training,
     )
 }
 

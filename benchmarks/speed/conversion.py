@@ -115,7 +115,7 @@ def main(tool: str, name: str) -> None:
             port = importlib.import_module(tool).to_keras(source, example, fuse=True)
         run = _runner(tool, port)
         if np.allclose(run(x), expected, 0, 1e-3 * np.abs(expected).max()):
-            result["inference"] = best_time(lambda: run(x), 4)
+            result["inference"] = best_time(lambda: run(x), 12)
             Path("result.json").write_text(json.dumps(result))
 
 

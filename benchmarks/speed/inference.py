@@ -18,7 +18,7 @@ def _timed(models: list[Any], x: Any) -> list[float]:
         expected, *others = (model(x) for model in models)
     for found in others:
         check(found, expected)
-    times = best_times([partial(model, x) for model in models], 3 if len(x) > 1 else 15)
+    times = best_times([partial(model, x) for model in models], 5 if len(x) > 1 else 15)
     return [1000 * seconds for seconds in times]
 
 

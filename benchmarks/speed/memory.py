@@ -1,7 +1,9 @@
 """The extra peak memory of one call, in a process of its own. It reads Linux's /proc."""
 
+import gc
 import multiprocessing
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ import torch
 import torchvision
 
 import convtwin
-from benchmarks.speed.timing import table
+from benchmarks.speed.timing import check, table
 
 
 def _status(field: str) -> int:
@@ -54,3 +56,30 @@ def memory() -> None:
         ("Model", "Call", "Weights", "Extra", "Times the weights"),
         _rows(),
     )
+
+
+def _there_and_back(width: int) -> None:
+    nn, x = torch.nn, torch.randn(2, 3, 9, 9)
+    steps = nn.Conv2d(3, width, 3), nn.BatchNorm2d(width), nn.Flatten(), nn.Linear(49 * width, 5)
+    module = nn.Sequential(*steps).eval()
+    port = convtwin.to_torch(convtwin.to_keras(module, x))
+    check(port(x).detach(), module(x).detach())
+
+
+def _growth_rows() -> Iterator[list[Any]]:
+    for width in range(1, 201):
+        _there_and_back(width)
+        if width % 50 == 0:
+            gc.collect()
+            yield [
+                2 * width,
+                round(_status("VmRSS") / 1e6),
+                len(gc.get_objects()),
+                len(sys.modules),
+            ]
+
+
+def repetition() -> None:
+    """Each model is another architecture, and goes to Keras and back."""
+    header = ("Conversions", "Resident MB", "Python objects", "Modules")
+    table("Many conversions in one process", header, _growth_rows())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convtwin.layouts.graph import indexing, ops
-from convtwin.layouts.graph.builder import Axes, Builder
+from convtwin.layouts.graph.builder import Axes, Builder, axes_of
 from convtwin.layouts.graph.core import Unsupported, Value, Weight, constant
 
 
@@ -36,6 +36,16 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
         return b.add(ops.Linear(), x, b.transpose(b.cast(y, x.dtype), (1, 0)))
     rows, columns = "i" * (x.rank > 1), "k" * (y.rank > 1)
     return einsum(b, f"...{rows}j,...j{columns}->...{rows}{columns}", x, y)
+
+
+def tensordot(b: Builder, x: Value, y: Value, axes: Any) -> Value:
+    """`axes` is a count, or the axes of each operand that are summed over."""
+    mine, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    left, right = list(string.ascii_lowercase[: x.rank]), list(string.ascii_uppercase[: y.rank])
+    for i, j in zip(axes_of(x, mine), axes_of(y, theirs), strict=True):
+        right[j] = left[i]
+    kept = [letter for letter in left + right if (letter in left) != (letter in right)]
+    return einsum(b, "{},{}->{}".format(*map("".join, (left, right, kept))), x, y)
 
 
 def dropout(b: Builder, x: Value, rate: float, **options: Any) -> Value:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch.nn.functional as F
+from torch import nn
 
 import convtwin
 from support.torch_models import Net
@@ -34,3 +35,15 @@ def test_a_guard_is_no_branch():
 
     module = Net(forward)
     assert_same_output(module, convtwin.to_keras(module, X, dynamic=True), noise(2, 3, 50, 70))
+
+
+def test_an_axis_that_the_model_needs_fixed_stays_fixed():
+    def forward(m, x):
+        columns = m.conv(F.max_pool2d(x, 2)).squeeze(2).permute(2, 0, 1)
+        return m.dense(m.lstm(columns)[0]).transpose(0, 1)
+
+    parts = {"conv": nn.Conv2d(3, 4, (16, 2)), "lstm": nn.LSTM(4, 5), "dense": nn.Linear(5, 6)}
+    module = Net(forward, **parts)
+    port = convtwin.to_keras(module, X, dynamic=True, channel_axes={"output": None})
+    assert port.input_shape == (None, 32, None, 3)
+    assert_same_output(module, port, noise(3, 3, 32, 75))

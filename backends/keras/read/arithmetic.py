@@ -1,7 +1,6 @@
 """Activations, arithmetic, reductions and products."""
 
 import functools
-import string
 from typing import Any
 
 from convtwin.backends.keras.read.activations import activate
@@ -170,11 +169,4 @@ def _einsum(b: Context, op: Any, *operands: Value) -> Value:
 
 @reads_op("Dot Tensordot")
 def _tensordot(b: Context, op: Any, x: Value, y: Value) -> Value:
-    axes = getattr(op, "axes", (-1, max(y.rank - 2, 0)))
-    if isinstance(axes, int):
-        axes = range(-axes, 0), range(axes)
-    left, right = list(string.ascii_lowercase[: x.rank]), list(string.ascii_uppercase[: y.rank])
-    for i, j in zip(axes_of(x, axes[0]), axes_of(y, axes[1]), strict=True):
-        right[j] = left[i]
-    kept = "".join(letter for letter in left + right if (left + right).count(letter) == 1)
-    return algebra.einsum(b, f"{''.join(left)},{''.join(right)}->{kept}", x, y)
+    return algebra.tensordot(b, x, y, getattr(op, "axes", (-1, max(y.rank - 2, 0))))

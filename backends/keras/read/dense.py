@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from convtwin.backends.keras.arrays import to_numpy
 from convtwin.backends.keras.read.activations import activate
 from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op, stock_name
 from convtwin.backends.keras.read.windows import is_last
@@ -154,7 +155,7 @@ def _images_are_last() -> bool:
 @reads_layer("Normalization")
 def _normalization(b: Context, layer: Any, x: Value) -> Value:
     x, mean = b.cast(x, layer.variable_dtype), b.operand(layer.mean)
-    variance = keras.ops.convert_to_numpy(layer.variance)
+    variance = to_numpy(layer.variance)
     deviation = constant(np.maximum(np.sqrt(variance), keras.config.epsilon()), x.dtype)
     if layer.invert:
         return b.apply("add", b.apply("multiply", x, deviation), mean)

@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 from convtwin.backends.codegen.syntax import Call, Expression, Form, Group, Literal, option
-from convtwin.backends.keras.write.windows import with_bias
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.layouts import weights
 from convtwin.layouts.graph import ops
@@ -18,12 +17,12 @@ def _linear(w: KerasWriter, op: ops.Linear, x: Value, matrix: Any, bias: Any = N
     if x.rank < 2 or not w.holds([matrix]):
         rest = "abcdefgh"[: x.rank - 1]
         product = Call("ops.einsum", f"{rest}i,oi->{rest}o", w.tensor(x), w.tensor(matrix))
-        return with_bias(w, product, bias)
+        return w.with_bias(product, bias)
     own, bias = w.own_bias(matrix, bias)
     held = {"kernel": matrix.transposed((1, 0)), "bias": own}
     units = Literal(matrix.shape[0], "units")
     layer = w.layer("Dense", units, weights=held, use_bias=option(own is not None, True))
-    return with_bias(w, Call(layer, w.tensor(x)), bias)
+    return w.with_bias(Call(layer, w.tensor(x)), bias)
 
 
 def _norm(w: KerasWriter, op: Any, given: tuple[Value, ...], kind: str, **options: Any) -> Any:
@@ -43,7 +42,7 @@ def _norm(w: KerasWriter, op: Any, given: tuple[Value, ...], kind: str, **option
     y: Expression = Call(w.layer(kind, weights=held, **options), w.tensor(x), **call_options)
     if owned:
         return y
-    return with_bias(w, Form("{} * {}", w.step(y), w.tensor(gamma)) if gamma else y, beta)
+    return w.with_bias(Form("{} * {}", w.step(y), w.tensor(gamma)) if gamma else y, beta)
 
 
 @KerasWriter.writes(ops.BatchNorm)

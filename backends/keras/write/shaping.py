@@ -4,7 +4,7 @@ from typing import Any
 
 from convtwin.backends.codegen.syntax import Call, Expression, Form, Group, Literal, option
 from convtwin.backends.codegen.writer import compact, subscript, unit_axes
-from convtwin.backends.keras.write.windows import zero_pad
+from convtwin.backends.keras.write.padding import zero_pad
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Free, Value, Weight

@@ -136,6 +136,9 @@ class KerasWriter(Writer):
         self.variables[weight] = found
         return found
 
+    def with_bias(self, y: Expression, bias: Value | None) -> Expression:
+        return y if bias is None else Form("{} + {}", self.step(y), self.tensor(bias))
+
     def beside(self, value: Value) -> Expression:
         """An operand beside a symbolic one, where a small array may stand in the source."""
         if isinstance(value, Weight) and is_listed(value) and value.rank:

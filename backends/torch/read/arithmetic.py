@@ -1,8 +1,6 @@
-"""Activations, arithmetic, reductions and products."""
+"""Activations and other elementwise functions."""
 
 import functools
-import math
-import string
 from typing import Any
 
 import numpy as np
@@ -11,8 +9,8 @@ import torch.nn.functional as F
 
 from convtwin.backends.torch.read import formulas
 from convtwin.backends.torch.read.registry import Context, reads
-from convtwin.layouts.graph import algebra, ops
-from convtwin.layouts.graph.builder import Operand, axes_of
+from convtwin.layouts.graph import algebra
+from convtwin.layouts.graph.builder import Operand
 from convtwin.layouts.graph.core import Unsupported, Value, constant
 
 _SAME_NAME = """
@@ -93,14 +91,14 @@ reads(torch.special.expit)(functools.partial(_plain, "sigmoid"))
 reads(torch.special.erf)(functools.partial(_plain, "erf"))
 
 
-def _sum(function: str, b: Context, x: Operand, other: Operand, *, alpha: float = 1) -> Value:
+def scaled_sum(function: str, b: Context, x: Operand, other: Operand, *, alpha: float = 1) -> Value:
     if alpha != 1:
         other = b.apply("multiply", other, alpha) if isinstance(other, Value) else other * alpha
     return b.apply(function, x, other)
 
 
-reads("add __add__ __radd__")(functools.partial(_sum, "add"))
-reads("sub subtract __sub__")(functools.partial(_sum, "subtract"))
+reads("add __add__ __radd__")(functools.partial(scaled_sum, "add"))
+reads("sub subtract __sub__")(functools.partial(scaled_sum, "subtract"))
 
 
 @reads("div divide true_divide __truediv__ __idiv__")
@@ -117,12 +115,12 @@ def _power(b: Context, x: Operand, exponent: Operand) -> Value:
 
 @reads("addcmul")
 def _add_product(b: Context, x: Value, tensor1: Value, tensor2: Value, *, value: Any = 1) -> Value:
-    return _sum("add", b, x, b.apply("multiply", tensor1, tensor2), alpha=value)
+    return scaled_sum("add", b, x, b.apply("multiply", tensor1, tensor2), alpha=value)
 
 
 @reads("addcdiv")
 def _add_ratio(b: Context, x: Value, tensor1: Value, tensor2: Value, *, value: Any = 1) -> Value:
-    return _sum("add", b, x, b.apply("divide", tensor1, tensor2), alpha=value)
+    return scaled_sum("add", b, x, b.apply("divide", tensor1, tensor2), alpha=value)
 
 
 @reads("gelu")
@@ -197,160 +195,3 @@ def _triangle(upper: bool, b: Context, x: Value, diagonal: int = 0) -> Value:
 
 reads("tril")(functools.partial(_triangle, False))
 reads("triu")(functools.partial(_triangle, True))
-
-
-def _along(function: Any, b: Context, x: Value, dim: int | None = None, dtype: Any = None) -> Value:
-    if dim is None:
-        dim = 0 if x.rank in (0, 1, 3) else 1
-    return b.add(ops.Along(function, dim % x.rank), b.cast(x, b.dtype))
-
-
-for _name in ("softmax", "log_softmax", "cumsum"):
-    reads(_name)(functools.partial(_along, _name))
-
-
-reads(torch.special.softmax)(functools.partial(_along, "softmax"))
-reads(torch.special.log_softmax)(functools.partial(_along, "log_softmax"))
-
-
-@reads(F.softmin)
-def _softmin(b: Context, x: Value, dim: int | None = None, dtype: Any = None) -> Value:
-    return _along("softmax", b, b.apply("negative", x), dim)
-
-
-def _reduce(
-    function: str, b: Context, x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None
-) -> Value:
-    return b.reduce(function, b.cast(x, b.dtype), None if dim in ((), []) else dim, keepdim)
-
-
-_REDUCTIONS = {"amax any": "max", "amin all": "min"}
-for _names in ("mean", "sum", "prod", "logsumexp", *_REDUCTIONS):
-    reads(_names)(functools.partial(_reduce, _REDUCTIONS.get(_names, _names)))
-
-
-def _position(function: str, b: Context, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
-    if dim is None:
-        return b.reshape(b.reduce(function, b.reshape(x, (-1,)), 0), b.shapes[0])
-    return b.reduce(function, x, dim, keepdim)
-
-
-def _extreme(
-    function: str, b: Context, x: Value, dim: Any = None, keepdim: bool = False, other: Any = None
-) -> Any:
-    if isinstance(other := other or dim, Value):
-        return b.apply(f"{function}imum", x, other)
-    values = b.reduce(function, x, dim, keepdim)
-    return values if dim is None else (values, b.reduce(f"arg{function}", x, dim, keepdim))
-
-
-for _name in ("max", "min"):
-    reads(_name)(functools.partial(_extreme, _name))
-    reads(f"arg{_name}")(functools.partial(_position, f"arg{_name}"))
-
-
-def _spread(
-    name: str,
-    b: Context,
-    x: Value,
-    dim: Any = None,
-    unbiased: bool = True,
-    keepdim: bool = False,
-    correction: float | None = None,
-) -> Any:
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    spread = b.reduce("var", x, dim, keepdim)
-    if lost := unbiased if correction is None else correction:
-        count = math.prod(x.shape[axis] for axis in axes_of(x, dim))
-        spread = b.apply("multiply", spread, count / (count - lost) if count > lost else math.inf)
-    spread = b.apply("sqrt", spread) if name.startswith("std") else spread
-    return (spread, b.reduce("mean", x, dim, keepdim)) if name.endswith("mean") else spread
-
-
-for _name in ("var", "std", "var_mean", "std_mean"):
-    reads(_name)(functools.partial(_spread, _name))
-
-
-@reads("norm")
-def _norm(
-    b: Context, x: Value, p: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
-) -> Value:
-    return algebra.norm(b, x, p, dim, keepdim)
-
-
-@reads(torch.linalg.vector_norm)
-def _vector_norm(
-    b: Context, x: Value, ord: Any = 2, dim: Any = None, keepdim: bool = False
-) -> Value:
-    return algebra.norm(b, x, ord, dim, keepdim)
-
-
-@reads(torch.linalg.norm)
-def _linalg_norm(
-    b: Context, x: Value, ord: Any = None, dim: Any = None, keepdim: bool = False
-) -> Value:
-    if len(axes_of(x, dim)) > 1 and ord not in (None, "fro"):
-        raise Unsupported("is not supported as a matrix norm")
-    return algebra.norm(b, x, ord, dim, keepdim)
-
-
-@reads(F.linear)
-def _linear(b: Context, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    if weight.rank == 2 and (bias is None or bias.shape == weight.shape[:1]):
-        return b.add(ops.Linear(), x, weight, bias)
-    product = algebra.matmul(b, x, b.swapaxes(weight, 0, -1))
-    return product if bias is None else b.apply("add", product, bias)
-
-
-@reads("matmul mm bmm mv dot vdot __matmul__", torch.linalg.matmul)
-def _matmul(b: Context, x: Value, other: Any = None, mat2: Any = None) -> Value:
-    return algebra.matmul(b, x, other or mat2)
-
-
-@reads("addmm baddbmm")
-def _add_matmul(
-    b: Context, x: Value, left: Value, right: Value, *, beta: float = 1, alpha: float = 1
-) -> Value:
-    if (x.shape, beta, alpha) == (right.shape[1:], 1, 1) and right.rank == 2:
-        return b.add(ops.Linear(), left, b.transpose(right, (1, 0)), x)
-    product = algebra.matmul(b, left, right)
-    product = product if alpha == 1 else b.apply("multiply", product, alpha)
-    return _sum("add", b, product, x, alpha=beta) if beta else product
-
-
-@reads("tensordot")
-def _tensordot(b: Context, x: Value, other: Value, dims: Any = 2) -> Value:
-    mine, theirs = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
-    left, right = list(string.ascii_lowercase[: x.rank]), list(string.ascii_uppercase[: other.rank])
-    for i, j in zip(mine, theirs, strict=True):
-        right[j] = left[i]
-    result = [letter for letter in left + right if (letter in left) != (letter in right)]
-    return algebra.einsum(b, "{},{}->{}".format(*map("".join, (left, right, result))), x, other)
-
-
-@reads("outer")
-def _outer(b: Context, x: Value, other: Value) -> Value:
-    return algebra.einsum(b, "i,j->ij", x, other)
-
-
-@reads("bilinear")
-def _bilinear(b: Context, x: Value, other: Value, weight: Value, bias: Any = None) -> Value:
-    half = algebra.einsum(b, "...i,oij->...oj", x, weight)
-    product = algebra.einsum(b, "...oj,...j->...o", half, other)
-    return product if bias is None else b.apply("add", product, bias)
-
-
-@reads(torch.einsum)
-def _einsum(b: Context, equation: str, *operands: Any) -> Value:
-    if not isinstance(equation, str):
-        raise Unsupported("is supported with an equation string only")
-    listed = isinstance(operands[0], list | tuple)
-    return algebra.einsum(b, equation, *(operands[0] if listed else operands))
-
-
-@reads("diff")
-def _diff(b: Context, x: Value, n: int = 1, dim: int = -1) -> Value:
-    for _ in range(n):
-        x = b.apply("subtract", b.slice(x, dim, 1, None), b.slice(x, dim, None, -1))
-    return x

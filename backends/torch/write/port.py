@@ -40,10 +40,12 @@ class TorchPort:
                 for slot, weight in member.weights.items()
             }
             try:
-                module = portable.module_from(inspect.getsource(portable), self.source)
-                self.model = self._build(vars(module))
+                lease = portable.lease(inspect.getsource(portable), self.source)
+                self.model = self._build(vars(lease.module))
             except Exception as error:
                 raise self._refusal(Site(), error) from error
+        for part in self.model.modules():
+            lease.hold(part)
 
     def _build(self, namespace: dict[str, Any]) -> Any:
         # On the meta device nothing is allocated, and no random number is drawn.

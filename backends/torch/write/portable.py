@@ -7,31 +7,53 @@ import hashlib
 import linecache
 import sys
 import types
+import weakref
 from typing import Any
 
 _REBUILD = "exec(loader, scope := {}) or scope['blank'](loader, source, name)"
 
 
-def module_from(loader: str, source: str) -> types.ModuleType:
-    """The module that `source` defines. `loader` is the text of this file."""
+class Lease:
+    """The module that `source` defines. `loader` is the text of this file.
+
+    `inspect` and `torch.fx` find it by name for as long as the lease, or what it holds, is alive.
+    """
+
+    def __init__(self, loader: str, source: str, name: str) -> None:
+        def reduce(instance: Any, protocol: int) -> Any:
+            scope = {"loader": loader, "source": source, "name": type(instance).__name__}
+            return eval, (_REBUILD, scope), instance.__getstate__()
+
+        self.module = module = types.ModuleType(name)
+        module.__file__ = file = f"{name}.py"
+        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+        exec(compile(source, file, "exec"), vars(module))
+        for kind in vars(module).values():
+            if isinstance(kind, type) and kind.__module__ == name:
+                kind.__reduce_ex__ = reduce  # type: ignore[method-assign, assignment]
+        vars(module)["_lease"], sys.modules[name] = weakref.ref(self), module
+        weakref.finalize(self, _unload, module)
+
+    def hold(self, instance: Any) -> Any:
+        weakref.finalize(instance, id, self)  # only to keep the lease for as long
+        return instance
+
+
+def lease(loader: str, source: str) -> Any:
     name = "ported_model_" + hashlib.sha256(source.encode()).hexdigest()[:16]
-    if name in sys.modules:
-        return sys.modules[name]
+    existing = getattr(sys.modules.get(name), "_lease", lambda: None)()
+    return existing or Lease(loader, source, name)
 
-    def reduce(self: Any, protocol: int) -> Any:
-        scope = {"loader": loader, "source": source, "name": type(self).__name__}
-        return eval, (_REBUILD, scope), self.__getstate__()
 
-    module = types.ModuleType(name)
-    module.__file__ = file = f"{name}.py"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    exec(compile(source, file, "exec"), vars(module))
-    for kind in vars(module).values():
-        if isinstance(kind, type) and kind.__module__ == name:
-            kind.__reduce_ex__ = reduce  # type: ignore[method-assign, assignment]
-    sys.modules[name] = module
-    return module
+def _unload(module: types.ModuleType) -> None:
+    if sys.modules.get(module.__name__) is module:
+        del sys.modules[module.__name__]
+        linecache.cache.pop(f"{module.__name__}.py", None)
+    wrapped = getattr(sys.modules.get("torch.fx._symbolic_trace"), "_wrapped_fns_to_patch", {})
+    for name in vars(module):
+        wrapped.pop((id(vars(module)), name), None)
 
 
 def blank(loader: str, source: str, name: str) -> Any:
-    return object.__new__(getattr(module_from(loader, source), name))
+    held = lease(loader, source)
+    return held.hold(object.__new__(getattr(held.module, name)))

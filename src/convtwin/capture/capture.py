@@ -1,6 +1,6 @@
 """Trace a model at several input sizes, and merge the traces into one graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -105,19 +105,23 @@ def _at_other_sizes(
     channel_axes: boundary.ChannelAxes | None,
 ) -> list[Trace]:
     graph = base.graph
-    axes: Sequence[Sequence[int]] = [
+    axes: probes.Axes = [
         sorted({*stated, *(boundary.size_axes(graph, port, channel_axes) if dynamic else ())})
         for port, stated in zip(graph.inputs, source.open_axes, strict=True)
     ]
     shapes = [x.shape for x in base.inputs]
-    groups = [*probes.other_sizes(shapes, axes)] if any(axes) else []
-    if groups:
-        groups += probes.across_thresholds(shapes, axes, source.size_thresholds(base.inputs))
-    tried = (
-        _first_that_runs(source, (probes.like(example, shapes, 2) for shapes in group))
-        for group in groups
-    )
-    traces = [trace for trace in tried if trace]
+
+    def run(groups: Iterable[list[probes.Shapes]]) -> list[Trace]:
+        inputs = ((probes.like(example, sizes, 2) for sizes in group) for group in groups)
+        return [trace for group in inputs if (trace := _first_that_runs(source, group))]
+
+    traces = run([probes.far_sizes(shapes, axes)]) if any(axes) else []
+    if traces:  # an axis that could not go far, like the height of a line of text, is fixed
+        moved = zip(axes, shapes, traces[0].inputs, strict=True)
+        axes = [[i for i in free if x.shape[i] != shape[i]] for free, shape, x in moved]
+    if any(axes):
+        traces += run(probes.odd_sizes(shapes, axes))
+        traces += run(probes.across_thresholds(shapes, axes, source.size_thresholds(base.inputs)))
     if dynamic and not traces:
         why = "runs at one input size only, so dynamic=True has nothing to free. Leave it out"
         raise UnsupportedError(graph.name, [Problem(Site(), "The model", why)])

@@ -1,6 +1,5 @@
 """Inputs that can expose a fault, even when the example is all zeros."""
 
-import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -8,6 +7,7 @@ import numpy as np
 
 Inputs = list[np.ndarray]
 Shapes = list[tuple[int, ...]]
+Axes = Sequence[Sequence[int]]  # the free ones of each input
 
 _MOST_CELLS = 1100**2  # of an image that is tried only to cross a threshold
 
@@ -61,10 +61,36 @@ def upward(example: Sequence[np.ndarray]) -> Inputs:
     return list(map(spread, example))
 
 
+def far_sizes(shapes: Shapes, axes: Axes) -> list[Shapes]:
+    """Other shapes, to be tried until the model takes one. No two axes get the same size."""
+    last, unit = max(map(len, axes)) - 1, _unit(shapes, axes)
+    # The later ones suit inputs whose sizes are tied, of fixed height, or with an upper limit.
+    return [
+        _near_multiple(shapes, axes, 0),
+        _resized(shapes, axes, lambda n, _: 2 * n),
+        _resized(shapes, axes, lambda n, place: n + unit * (place == last)),
+        _resized(shapes, axes, lambda n, _: -(-n // 2)),
+    ]
+
+
+def odd_sizes(shapes: Shapes, axes: Axes) -> Iterator[list[Shapes]]:
+    """Two more such lists, with which padding that follows the size shows at any depth.
+
+    A multiple of what encoders divide by is even at every level. One more is odd at every level
+    that rounds up, and one less at every level that rounds down.
+    """
+
+    def nudged(step: int) -> Shapes:
+        return _resized(shapes, axes, lambda n, place: max(n + step * (place + 1), 1))
+
+    for sign in (1, -1):
+        yield [*(_near_multiple(shapes, axes, sign * n) for n in (1, 2, 4, 8)), nudged(sign)]
+
+
 def across_thresholds(
-    shapes: Shapes, axes: Sequence[Sequence[int]], ratios: Collection[float]
+    shapes: Shapes, axes: Axes, ratios: Collection[float]
 ) -> Iterator[list[Shapes]]:
-    """Groups like those of `other_sizes`, past the highest and the lowest threshold in reach."""
+    """Such lists past the highest and the lowest threshold in reach."""
 
     def scaled(ratio: float, unit: int) -> Shapes:
         def size(n: int) -> int:
@@ -84,9 +110,7 @@ def across_thresholds(
         yield [scaled(ratio, unit) for unit in ((32, 1) if ratio >= 1 else (1, 8, 32))]
 
 
-def _resized(
-    shapes: Shapes, axes: Sequence[Sequence[int]], rule: Callable[[int, int], int]
-) -> Shapes:
+def _resized(shapes: Shapes, axes: Axes, rule: Callable[[int, int], int]) -> Shapes:
     """`rule` gets each free size, and its place among the free axes."""
     return [
         tuple(rule(n, list(free).index(i)) if i in free else n for i, n in enumerate(shape))
@@ -94,28 +118,12 @@ def _resized(
     ]
 
 
-def other_sizes(shapes: Shapes, axes: Sequence[Sequence[int]]) -> Iterator[list[Shapes]]:
-    """Groups of other shapes; a model should be tried until it takes one of each group.
-
-    A multiple of what encoders divide by is even at every level. One more is odd at every level
-    that rounds up, and one less at every level that rounds down, so padding that follows the size
-    shows at any depth. No two axes get the same size.
-    """
+def _unit(shapes: Shapes, axes: Axes) -> int:
     sizes = [shape[axis] for shape, free in zip(shapes, axes, strict=True) for axis in free]
     unit = 64 if max(sizes) >= 32 else 32
-    unit //= 2 if max(map(len, axes)) > 2 else 1  # a volume grows too fast
+    return unit // 2 if max(map(len, axes)) > 2 else unit  # a volume grows too fast
 
-    resized = functools.partial(_resized, shapes, axes)
 
-    def near_multiple(step: int) -> Shapes:
-        return resized(lambda n, place: (n // unit + 1) * unit + place * unit // 2 + step)
-
-    def nudged(step: int) -> Shapes:
-        return resized(lambda n, place: max(n + step * (place + 1), 1))
-
-    # The later ones suit inputs whose sizes are tied, of fixed height, or with an upper limit.
-    last = max(map(len, axes)) - 1
-    wider = resized(lambda n, place: n + unit * (place == last))
-    yield [near_multiple(0), resized(lambda n, _: 2 * n), wider, resized(lambda n, _: -(-n // 2))]
-    yield [*map(near_multiple, (1, 2, 4, 8)), nudged(1)]
-    yield [*map(near_multiple, (-1, -2, -4, -8)), nudged(-1)]
+def _near_multiple(shapes: Shapes, axes: Axes, step: int) -> Shapes:
+    unit = _unit(shapes, axes)
+    return _resized(shapes, axes, lambda n, i: (n // unit + 1) * unit + i * unit // 2 + step)
