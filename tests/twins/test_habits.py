@@ -210,6 +210,12 @@ def test_a_dense_layer_runs_along_a_signal():
     np.testing.assert_allclose(dense(last(signals)), last(expected), atol=1e-5)
 
 
+def test_a_grid_of_tokens_keeps_its_axes_on_both_sides():
+    module, model = nn.Linear(7, 2), keras.Sequential([keras.Input(SHAPE), layers.Dense(2)])
+    convtwin.transfer(module, model, X)
+    np.testing.assert_allclose(model(X), module(torch.from_numpy(X)).detach(), atol=1e-5)
+
+
 def test_assert_equivalent_can_check_training():
     module, model = nn.BatchNorm2d(3), functional(SHAPE, layers.BatchNormalization(epsilon=1e-5))
     convtwin.testing.assert_equivalent(module, model, X)

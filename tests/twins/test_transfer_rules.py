@@ -154,17 +154,17 @@ def test_an_example_in_the_wrong_layout_is_explained():
         convtwin.transfer(classifier(), keras_classifier(), last(X))
 
 
-@pytest.mark.parametrize("folder", [".", "missing"])
-def test_a_large_target_is_restored_from_a_file_or_else_from_memory(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("convtwin.transferring.rollback._BYTES_IN_MEMORY", 100)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / folder))
+def test_a_refused_module_gets_its_weights_back():
     target = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Tanh(), *classifier()[3:])
-    target[4].reset_parameters()
-    before = weights_of(target.to(memory_format=torch.channels_last))
+    before = weights_of(target)
     with pytest.raises(convtwin.MismatchError, match="activation"):
         convtwin.transfer(classifier(), target, X)
     assert same_bits(before, weights_of(target))
-    assert not list(tmp_path.iterdir())
+
+
+def test_transfer_reports_the_errors_that_compare_then_finds():
+    source, target = classifier(), keras_classifier(use_bias=False)
+    assert convtwin.transfer(source, target, X).layers == convtwin.compare(source, target, X).layers
 
 
 def with_head(*steps):

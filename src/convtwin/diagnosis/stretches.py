@@ -87,6 +87,8 @@ class Stretches:
         return (a, b) in self._pairs
 
     def accumulated(self, a: Value, b: Value) -> float | None:
+        if a.origin and b.origin and (a.origin, b.origin) in self.b.errors and a.shape == b.shape:
+            return self.b.errors[a.origin, b.origin]
         try:
             first, second = self.a.tensor(a), fitted(self.b.tensor(b), a.shape)
         except NotComputable:

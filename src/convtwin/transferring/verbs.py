@@ -17,6 +17,7 @@ from convtwin.transferring.rollback import undone_on_error
 from convtwin.twins.feeding import both_sides
 from convtwin.twins.pairs import Twins, paired
 from convtwin.twins.recompute import NotComputable
+from convtwin.twins.rerun import rerun
 
 __tracebackhide__ = True  # pytest then points at the user's line
 
@@ -58,7 +59,7 @@ def transfer(
             for weight, array in _planned(plan):
                 write(weight, array)
             names = {x.name: y.name for x, y in twins.pairing.pairs if x.weights and y.weights}
-            after = paired(twins.a, twins.b.again(), names if pairs else None, trust_values=True)
+            after = paired(twins.a, rerun(twins), names if pairs else None, trust_values=True)
             report = Comparison(after, partial).report()
             report = accounted(report, twins, plan.notes, partial)
             if not report.ok:
@@ -99,6 +100,8 @@ def check_pairing(twins: Twins) -> None:
         raise AmbiguousPairingError(
             {x.name: y.name for x, y in pairing.pairs if x.key in tied and x.before in places}
         )
-    if not any(x.weights for x, _ in pairing.pairs) and (pairing.only_a or pairing.only_b):
-        report = Comparison(paired(twins.a, twins.b.again(), None, trust_values=False)).report()
+    left = (*pairing.only_a, *pairing.only_b)
+    learned = any(weight.is_parameter for anchor in left for weight in anchor.weights)
+    if learned and not any(x.weights for x, _ in pairing.pairs):
+        report = Comparison(twins).report()
         raise MismatchError(f"No weighted layer has a partner of its shape. {report}", report)

@@ -12,6 +12,7 @@ from convtwin.capture import probes
 from convtwin.capture.frameworks import is_keras, source_of
 from convtwin.layouts.errors import ExampleError
 from convtwin.layouts.graph import ops, trees
+from convtwin.layouts.graph.boundary import native_order
 from convtwin.layouts.graph.core import Graph, Value, inverse, permuted
 from convtwin.layouts.graph.ops import Ints
 from convtwin.twins.recompute import fitted
@@ -47,11 +48,11 @@ def both_sides(
             failure = failure or error
             continue
         if not _read_apart(*sides):
-            return sides
+            return _with_outputs_alike(*sides)
         fallback = fallback or sides
     if fallback is None:
         raise ExampleError(f"The second model takes the first one's input in no layout. {failure}")
-    return _on_the_same_cells(*fallback)
+    return _with_outputs_alike(*_on_the_same_cells(*fallback))
 
 
 def _read_apart(first: Side, second: Side) -> list[tuple[int, int]]:
@@ -73,6 +74,29 @@ def _on_the_same_cells(first: Side, second: Side) -> tuple[Side, Side]:
             own, other = first.graph.inputs[i].order, second.graph.inputs[j].order
             orders[0][i] = orders[1][j] = max(own, other)  # the unchanged order sorts first
     return first.read_with(input_orders=orders[0]), second.read_with(input_orders=orders[1])
+
+
+def _with_outputs_alike(first: Side, second: Side) -> tuple[Side, Side]:
+    return _as_tokens(first, second), _as_tokens(second, first)
+
+
+def _as_tokens(side: Side, twin: Side) -> Side:
+    """Keras's habit makes a feature map of an output that its twin shows to be none."""
+    graph = twin.trace.graph
+    tokens = {
+        own.name: None
+        for own, other in zip(side.trace.graph.outputs, graph.outputs, strict=False)
+        if own.value.shape == other.value.shape
+        and own.value.rank > 3
+        and native_order(graph, other, channels_last=True, channel_axes={}) == other.order
+    }
+    if not tokens or not side.is_keras or twin.is_keras or _has_windows(graph):
+        return side
+    return side.read_with(channel_axes={**side.reading.channel_axes, **tokens})
+
+
+def _has_windows(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.Spatial) for node in graph.nodes)
 
 
 def _probe(example: list[np.ndarray], batch: int) -> list[np.ndarray]:
@@ -144,8 +168,7 @@ def _as_signals(side: Side, twin: Side) -> Side:
     """Dense layers alone do not show that they run along a signal, as their twin's do."""
     own, other = side.graph.inputs[0].value, twin.graph.inputs[0].value
     turned = own.rank == other.rank == 3 and own.shape[1:] == other.shape[:0:-1] != other.shape[1:]
-    has_windows = any(isinstance(node.op, ops.Spatial) for node in side.graph.nodes)
-    if not turned or has_windows or not _feeds_a_window(twin.graph, other):
+    if not turned or _has_windows(side.graph) or not _feeds_a_window(twin.graph, other):
         return side
     ports = (*side.graph.inputs, *side.graph.outputs)
     return side.read_with(channel_axes={port.name: -1 for port in ports if port.value.rank == 3})

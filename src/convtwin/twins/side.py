@@ -1,12 +1,13 @@
 """One model as a channels-first graph, with the tensors that it computed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from convtwin.backends.protocols import Source
-from convtwin.layouts.graph.core import Value
+from convtwin.layouts.graph.core import Origin, Value
 from convtwin.layouts.graph.trace import Trace
 from convtwin.twins.forms.normal import Reading, normal_form
 from convtwin.twins.recompute import compute
@@ -19,6 +20,8 @@ class Side:
     source: Source
     trace: Trace
     reading: Reading = field(default_factory=Reading)
+    # How far tensors that were not kept lay from the twin's, by the twin's origin and their own.
+    errors: Mapping[tuple[Origin, Origin], float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.framework = self.source.framework
@@ -35,12 +38,6 @@ class Side:
         """With these fields of its `Reading` changed."""
         return replace(self, reading=replace(self.reading, **changes))
 
-    def again(self) -> "Side":
-        """After its weights have changed."""
-        return replace(
-            self, trace=self.source.trace(self.trace.inputs, True, self.reading.gathered)
-        )
-
     def gathering(self) -> "Side":
         """PyTorch's reader works out arithmetic on buffers, unless it is asked to follow it."""
         keep = bool(self.trace.tensors)
@@ -49,9 +46,13 @@ class Side:
 
     def recorded(self, value: Value) -> np.ndarray | None:
         """What the framework itself computed."""
-        if value.origin:
-            return self.trace.tensors[value.origin.key].transpose(value.origin.order)
-        return self._outputs.get(value)
+        return self.at(value.origin) if value.origin else self._outputs.get(value)
+
+    def at(self, origin: Origin) -> np.ndarray:
+        tensors = self.trace.tensors
+        if origin.key not in tensors:  # let go to save memory, and wanted after all
+            tensors |= self.source.trace(self.trace.inputs, True, self.reading.gathered).tensors
+        return tensors[origin.key].transpose(origin.order)
 
     def tensor(self, value: Value) -> np.ndarray:
         """As recorded, or worked out from the nearest recorded tensors: a fused layer's inside."""

@@ -30,7 +30,7 @@ class Reading:
     forms: Mapping[str, Form] = field(default_factory=dict)  # for layers, by their first weights
     gathered: bool = False  # layers that it writes out as a formula or a loop are seen whole
     input_orders: Mapping[int, Ints] = field(default_factory=dict)
-    channel_axes: Mapping[str, int] = field(default_factory=dict)  # of inputs and outputs
+    channel_axes: Mapping[str, int | None] = field(default_factory=dict)  # of inputs and outputs
 
 
 def normal_form(graph: Graph, reading: Reading) -> Graph:
