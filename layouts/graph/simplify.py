@@ -110,7 +110,8 @@ def _without_node(node: Node, uses: dict[Value, int]) -> Value | None:
 def _merge_with_producer(node: Node, producer: Producer, uses: dict[Value, int]) -> Node:
     op = node.op
     if isinstance(op, ops.Elementwise):
-        return _as_bias(node, producer, uses) or _without_expand(node, producer)
+        restated = _as_bias(node, producer, uses) or _as_dropout(node, producer, uses)
+        return restated or _without_expand(node, producer)
     before = producer(node.inputs[0]) if node.inputs else None
     if before is None:
         return node
@@ -171,6 +172,23 @@ def _as_bias(node: Node, producer: Producer, uses: dict[Value, int]) -> Node | N
     return replace(
         layer, inputs=(*layer.inputs, bias.reshaped((x.shape[axis],))), outputs=node.outputs
     )
+
+
+def _as_dropout(node: Node, producer: Producer, uses: dict[Value, int]) -> Node | None:
+    """A product with `dropout(ones)`, the usual way to share one draw along an axis."""
+    if node.op != ops.Elementwise("multiply"):
+        return None
+    for x, mask in (node.inputs, node.inputs[::-1]):
+        drop = producer(mask)
+        if drop is None or not isinstance(drop.op, ops.Dropout) or drop.op.kind != "plain":
+            continue
+        spread = producer(drop.inputs[0])
+        ones = (spread if spread and isinstance(spread.op, ops.Expand) else drop).inputs[0]
+        is_ones = isinstance(ones, Weight) and ones.is_constant and (ones.read() == 1).all()
+        if is_ones and uses[mask] == 1 and x.shape == node.output.shape:
+            shared = {*drop.op.shared, *(i for i, n in enumerate(mask.shape) if n != x.shape[i])}
+            return replace(node, op=replace(drop.op, shared=tuple(sorted(shared))), inputs=(x,))
+    return None
 
 
 def _without_expand(node: Node, producer: Producer) -> Node:

@@ -90,6 +90,19 @@ def test_dropout_in_a_training_branch_is_kept(kind, caplog):
     assert not caplog.text
 
 
+@pytest.mark.parametrize("uses", [1, 2])
+def test_a_mask_drawn_from_ones_is_kept(uses):
+    def forward(m, x):
+        mask = m.drop(torch.ones_like(x[:, :1]))
+        return x * mask if uses == 1 else x * mask + x.abs() * mask
+
+    port = convtwin.to_keras(Net(forward, drop=nn.Dropout(0.5)), X)
+    kept = np.asarray(port(np.ones_like(last(X)), training=True)) != 0
+    assert 0.3 < kept.mean() < 0.7
+    assert (kept == kept[..., :1]).all()
+    assert (kept != kept[:1]).any()
+
+
 def test_other_training_code_is_named_and_changes_nothing(caplog):
     class Noisy(nn.Module):
         steps = 0

@@ -105,9 +105,10 @@ class Tracer(TorchFunctionMode):
         target = args[0] if rebinds else _written_tensor(name, args, kwargs)
         if target is not None and not rebinds:
             self._before_write(target)
-        if not _is_random(func) and not any(
-            map(self.memory.is_tracked, tensors_in((args, kwargs)))
-        ):
+        if "dropout" in name and args and kwargs.get("p"):
+            self.memory.track(args[0])  # of a constant too, it is no constant in training
+        is_tracked = any(map(self.memory.is_tracked, tensors_in((args, kwargs))))
+        if not is_tracked and not _is_random(func):
             result = func(*args, **kwargs)
             if not self._is_part_of_a_table(func, args, result):
                 self._note_views(func, args, kwargs, result)
