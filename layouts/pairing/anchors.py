@@ -87,7 +87,9 @@ def anchors_of(graph: Graph) -> list[Anchor]:
         weights = [w for value in node.inputs for w in stored_behind(graph, value)]
         if node.output.live and _is_layer(node, weights, bool(before)):
             inputs = frozenset(found for found in feeding if isinstance(found, int))
-            anchor = Anchor(node.site.name, _key(node, weights), node, weights, before, [], inputs)
+            anchor = Anchor(
+                node.site.name, _key(graph, node, weights), node, weights, before, [], inputs
+            )
             for earlier in before:
                 earlier.after.append(anchor)
             anchors.append(anchor)
@@ -108,7 +110,7 @@ def _is_layer(node: Node, weights: list[Weight], follows_a_layer: bool) -> bool:
     return bool(floats) and (learned or not isinstance(node.op, ops.Elementwise))
 
 
-def _key(node: Node, weights: list[Weight]) -> Hashable:
+def _key(graph: Graph, node: Node, weights: list[Weight]) -> Hashable:
     op = node.op
     if isinstance(op, ops.Linear) or is_pointwise(node):
         return "dense", node.inputs[1].shape[:2]
@@ -120,8 +122,14 @@ def _key(node: Node, weights: list[Weight]) -> Hashable:
         return type(op).__name__, _norm_size(op, node.output)
     if is_prelu(node):  # one slope, one a channel or one a cell
         return "prelu"
-    sizes = tuple(math.prod(weight.shape) for weight in weights if weight.is_float)
+    sizes = tuple(math.prod(weight.shape) for weight in weights if not _is_index(graph, weight))
     return type(op).__name__, getattr(op, "function", None), sizes
+
+
+def _is_index(graph: Graph, weight: Weight) -> bool:
+    """Stock Keras holds a table of indices as floats, and casts them."""
+    casts = (isinstance(n.op, ops.Cast) and not n.output.is_float for n in graph.users[weight])
+    return not weight.is_float or all(casts)
 
 
 def _norm_size(op: ops.BatchNorm | ops.LayerNorm | ops.GroupNorm, x: Value) -> int:

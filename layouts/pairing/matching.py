@@ -94,9 +94,13 @@ def pair(
         fed_alike = first.fed_by(x) == second.fed_by(y)
         return same, fed_alike, *likeness(x, y, first.surroundings, second.surroundings)
 
+    def best_pairs() -> list[Pair]:
+        return [_best(*group, score, result.guesses) for group in _candidates(first, second)]
+
     while first.open and second.open:
-        found = [_best(*group, score, result.guesses) for group in _candidates(first, second)]
-        found = found or _resume(first, second)
+        if not (found := best_pairs()):
+            nearest = _resume(first, second)
+            found = best_pairs() or nearest  # which may have rivals now
         if not found:
             break
         for x, y in found:

@@ -191,10 +191,22 @@ def test_another_scale_of_attention_is_one_finding_with_both_numbers():
 
 
 def test_a_fused_port_agrees_with_its_source():
-    module = randomised(nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU()), X)
+    def normed(*sizes):
+        return nn.Sequential(nn.Conv2d(*sizes), nn.BatchNorm2d(sizes[1]))
+
+    def forward(m, x):
+        x = m.stem(x)
+        return m.shortcut(x) + m.strided(m.alike(x).relu())
+
+    parts = {
+        "shortcut": normed(4, 4, 1, 2),
+        "alike": normed(4, 4, 1),
+        "strided": normed(4, 4, 1, 2),
+    }
+    module = randomised(Net(forward, stem=normed(3, 4, 3), **parts), X)
     port = convtwin.to_keras(module, X, fuse=True)
     assert convtwin.compare(module, port, X).ok
-    module[1].running_mean += 0.1
+    module.stem[1].running_mean += 0.1
     assert not convtwin.compare(module, port, X).ok
 
 
@@ -214,6 +226,17 @@ def test_a_grid_of_tokens_keeps_its_axes_on_both_sides():
     module, model = nn.Linear(7, 2), keras.Sequential([keras.Input(SHAPE), layers.Dense(2)])
     convtwin.transfer(module, model, X)
     np.testing.assert_allclose(model(X), module(torch.from_numpy(X)).detach(), atol=1e-5)
+
+
+def test_a_table_of_position_biases_goes_into_the_models_port():
+    def with_table():
+        module = Net(lambda m, x: x + m.table[m.index], table=nn.Parameter(torch.randn(4)))
+        module.register_buffer("index", torch.arange(7) % 4)
+        return module
+
+    module, port = with_table(), convtwin.to_keras(with_table(), X)
+    convtwin.transfer(module, port, X)
+    assert_same_output(module, port, X)
 
 
 def test_assert_equivalent_can_check_training():

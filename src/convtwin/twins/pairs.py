@@ -125,16 +125,14 @@ def _hold_same_values(a: Side, b: Side, x: Anchor, y: Anchor) -> bool:
 def _spell_layers_out(twins: Twins) -> list[bool]:
     """For each side, whether a loop or a formula may stand for a layer of the other."""
     sides, left = (twins.a, twins.b), (twins.pairing.only_a, twins.pairing.only_b)
-    kinds = [{type(anchor.node.op) for anchor in own} for own in left]
-    formulas = [may_hide_a_norm(side.graph) for side in sides]
-    return [
-        not sides[i].reading.gathered
-        and (
-            ops.Recurrent in kinds[i]
-            or (formulas[i] and (ops.BatchNorm in kinds[j] or formulas[j]))
-        )
-        for i, j in ((0, 1), (1, 0))
-    ]
+    kinds: list[set[type]] = [{type(anchor.node.op) for anchor in own} for own in left]
+    both_formulas = all(may_hide_a_norm(side.graph, inner=True) for side in sides)
+
+    def spells_out(side: Side, own: set[type], other: set[type]) -> bool:
+        formula = ops.BatchNorm in other and may_hide_a_norm(side.graph, inner=False)
+        return not side.reading.gathered and (ops.Recurrent in own or formula or both_formulas)
+
+    return list(map(spells_out, sides, kinds, kinds[::-1]))
 
 
 def _merit(twins: Twins) -> tuple[int, int]:

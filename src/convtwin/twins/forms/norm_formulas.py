@@ -9,7 +9,7 @@ import numpy as np
 
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Graph, Node, Value, Weight
-from convtwin.layouts.pairing.anchors import is_arithmetic, stored_behind
+from convtwin.layouts.pairing.anchors import LAYERS, is_arithmetic, stored_behind
 from convtwin.twins.recompute import NotComputable, behind, compute
 
 _MAX_STEPS = 4
@@ -34,17 +34,17 @@ def with_batch_norms(graph: Graph) -> Graph:
     return graph.rebuilt((norms.get(node, node) for node in graph.nodes), {})
 
 
-def may_hide_a_norm(graph: Graph) -> bool:
-    """Whether it scales by a vector that no layer holds, or that was worked out while tracing."""
+def may_hide_a_norm(graph: Graph, inner: bool) -> bool:
+    """Whether it scales by a vector that is worked out, or was while tracing.
+
+    With `inner`, not before its first layer, where that is preprocessing as a rule.
+    """
+    body = itertools.dropwhile(lambda node: inner and not isinstance(node.op, LAYERS), graph.nodes)
+    scalings = ops.Elementwise("multiply"), ops.Elementwise("divide")
+    factors = (x for node in body if node.op in scalings and _is_step(node) for x in node.inputs)
     return any(
-        node.op in (ops.Elementwise("multiply"), ops.Elementwise("divide"))
-        and _is_step(node)
-        and any(
-            math.prod(x.shape) > 1 and not (isinstance(x, Weight) and x.trainable)
-            for x in node.inputs
-            if not x.live
-        )
-        for node in graph.nodes
+        not x.live and math.prod(x.shape) > 1 and not (isinstance(x, Weight) and x.is_parameter)
+        for x in factors
     )
 
 
