@@ -30,7 +30,7 @@ def rerun(twins: Twins) -> Side:
         is_sound = fitting and all(errors[both] < np.inf for both in fitting)
         return is_first_of_its_dtype or not is_sound
 
-    trace = b.source.trace(b.trace.inputs, keep, b.reading.gathered)  # type: ignore[arg-type]
+    trace = b.source.trace(b.trace.inputs, keep, b.reading.gathered)
     return replace(b, trace=trace, errors=errors)
 
 

@@ -6,8 +6,10 @@ only if it shows on several inputs.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from convtwin.diagnosis.training import options, statistics
 from convtwin.diagnosis.training.statistics import COPIES
 from convtwin.layouts.graph.core import Node, Port, inverse
 from convtwin.reports.model import Cause, Layer
-from convtwin.twins.counterparts import counterparts, in_order_of, summands
+from convtwin.twins.counterparts import Counterparts, counterparts, in_order_of, summands
 from convtwin.twins.feeding import translated
 from convtwin.twins.pairs import Twins
 from convtwin.twins.side import Side
@@ -29,14 +31,21 @@ _FLOOR = 25  # times the tolerance of one layer
 _SENSITIVITY = 10
 
 
+class _Quantity(NamedTuple):
+    names: tuple[str, str]
+    kind: str
+    nodes: tuple[Node, Node] | None
+    read: Callable[[int, TrainingStep], np.ndarray | None]  # from a step of side 0 or side 1
+
+
 @dataclass(frozen=True)
-class _Quantity:
+class _Measured:
     names: tuple[str, str]
     kind: str
     shape: tuple[int, ...]
     error: float
     ok: bool
-    nodes: tuple[Node, Node] | None = None
+    nodes: tuple[Node, Node] | None
 
 
 def _distance(a: np.ndarray, b: np.ndarray) -> float:
@@ -79,7 +88,7 @@ class TrainingComparison:
     ) -> TrainingStep:
         return training_backend(side.is_keras).step(side.source, inputs, cotangents)
 
-    def _measure(self, seed: int) -> list[_Quantity]:
+    def _measure(self, seed: int) -> list[_Measured]:
         a, b = self.twins.a, self.twins.b
         random = np.random.default_rng(seed)
         example = a.trace.inputs
@@ -92,12 +101,21 @@ class TrainingComparison:
             for x in inputs
         ]
         first_weights, second_weights = self._cotangents(random)
-        first, moved = (self._step(a, given, first_weights) for given in (inputs, disturbed))
+        first = self._step(a, inputs, first_weights)
+        moved = cache(partial(self._step, a, disturbed, first_weights))  # not every model needs it
         second = self._step(b, translated(a, b, inputs), second_weights)
         if not seed:
             for both in self.weights:
                 statistics.check(self.twins, self.ledger, both, (first, second))
-        return list(self._quantities(first, moved, second))
+        found = []
+        for names, kind, nodes, read in self._quantities():
+            x, y = read(0, first), read(1, second)
+            if x is not None and y is not None:
+                error, limit = _distance(x, y), _FLOOR * self.tolerance
+                if error > limit and (shifted := read(0, moved())) is not None:
+                    limit += _SENSITIVITY * _distance(x, shifted)
+                found.append(_Measured(names, kind, x.shape, error, error <= limit, nodes))
+        return found
 
     def _cotangents(self, random: np.random.Generator) -> tuple[list[np.ndarray], ...]:
         """The loss is the sum of the outputs times these: the same numbers, in each layout."""
@@ -120,45 +138,34 @@ class TrainingComparison:
             list(map(for_port, side.graph.outputs)) for side in (self.twins.a, self.twins.b)
         )
 
-    def _quantities(
-        self, first: TrainingStep, moved: TrainingStep, second: TrainingStep
-    ) -> Iterator[_Quantity]:
+    def _quantities(self) -> Iterator[_Quantity]:
         """In the order of a step: outputs, then gradients from the last layer back to the input."""
-        runs = (0, first), (0, moved), (1, second)
-        graphs = self.twins.a.graph, self.twins.b.graph
-        for ports in self.outputs:
-            arrays = [_at(ports[i], graphs[i].outputs, step.outputs) for i, step in runs]
-            yield from self._judged((ports[0].name, ports[1].name), "Output", arrays)
+        for x, y in self.outputs:
+            yield _Quantity((x.name, y.name), "Output", None, partial(self._at_port, (x, y)))
         for both in reversed(self.weights):
-            x, y = both.layers
+            first, second = both.layers
+            names, nodes = (first.name, second.name), (first.node, second.node)
             if both.role in ("mean", "variance"):
-                arrays = [statistics.after(self.twins, both, i, step) for i, step in runs]
-                kind = f"Running {both.role}"
+                read = partial(statistics.after, self.twins, both)
+                yield _Quantity(names, f"Running {both.role}", nodes, read)
             else:
-                weights = [summands(weight)[0] for weight in (both.a, both.b) if weight]
-                arrays = [in_order_of(weights[i], step.gradients) for i, step in runs]
-                kind = f"Gradient of {both.role}"
-            yield from self._judged((x.name, y.name), kind, arrays, (x.node, y.node))
-        by_value = {port.value: port for graph in graphs for port in graph.inputs}
-        for a, b in self.twins.inputs:
-            ports = by_value[a], by_value[b]
-            arrays = [_at(ports[i], graphs[i].inputs, step.input_gradients) for i, step in runs]
-            yield from self._judged((ports[0].name, ports[1].name), "Gradient of input", arrays)
+                yield _Quantity(names, f"Gradient of {both.role}", nodes, partial(_gradient, both))
+        ports = {p.value: p for side in (self.twins.a, self.twins.b) for p in side.graph.inputs}
+        for x, y in ((ports[a], ports[b]) for a, b in self.twins.inputs):
+            yield _Quantity(
+                (x.name, y.name), "Gradient of input", None, partial(self._at_port, (x, y))
+            )
 
-    def _judged(
-        self,
-        names: tuple[str, str],
-        kind: str,
-        arrays: list[np.ndarray | None],
-        nodes: tuple[Node, Node] | None = None,
-    ) -> Iterator[_Quantity]:
-        first, moved, second = arrays
-        if first is not None and moved is not None and second is not None:
-            error = _distance(first, second)
-            limit = _FLOOR * self.tolerance + _SENSITIVITY * _distance(first, moved)
-            yield _Quantity(names, kind, first.shape, error, error <= limit, nodes)
+    def _at_port(
+        self, ports: tuple[Port, Port], which: int, step: TrainingStep
+    ) -> np.ndarray | None:
+        """An output, or the gradient of an input."""
+        graph, port = (self.twins.a, self.twins.b)[which].graph, ports[which]
+        arrays = [*step.input_gradients, *step.outputs]
+        array = arrays[(*graph.inputs, *graph.outputs).index(port)]
+        return None if array is None else array.transpose(port.order)
 
-    def _report(self, apart: list[_Quantity]) -> None:
+    def _report(self, apart: list[_Measured]) -> None:
         gradient = next((found for found in apart if found.kind.startswith("Gradient")), None)
         first = gradient or apart[0]
         place = f"{first.names[0]} and {first.names[1]}, by {first.error:.0e}"
@@ -189,14 +196,12 @@ class TrainingComparison:
         )
 
 
-def _at(
-    port: Port, ports: Sequence[Port], arrays: Sequence[np.ndarray | None]
-) -> np.ndarray | None:
-    array = arrays[ports.index(port)]
-    return None if array is None else array.transpose(port.order)
+def _gradient(both: Counterparts, which: int, step: TrainingStep) -> np.ndarray | None:
+    weight = (both.a, both.b)[which]
+    return in_order_of(summands(weight)[0], step.gradients) if weight else None
 
 
-def _persisting(attempts: list[list[_Quantity]]) -> list[int]:
+def _persisting(attempts: list[list[_Measured]]) -> list[int]:
     return [
         i for i, column in enumerate(zip(*attempts, strict=True)) if not any(x.ok for x in column)
     ]
