@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from convtwin.layouts.graph.core import Value
-from convtwin.layouts.graph.trace import Trace
+from convtwin.layouts.graph.trace import Keep, Trace
 
 # Sees each value that a port computes, and may return the array to go on with in its place.
 Tap = Callable[[Value, np.ndarray], np.ndarray | None]
@@ -22,7 +22,7 @@ class Source(Protocol):
     may_see_batch_size: bool  # whether any of its code could act on that
 
     def trace(
-        self, inputs: Sequence[np.ndarray], keep_tensors: bool = False, follow_buffers: bool = False
+        self, inputs: Sequence[np.ndarray], keep_tensors: Keep = False, follow_buffers: bool = False
     ) -> Trace:
         """Run once, changing nothing. Raises `ExampleError` if the model rejects the inputs.
 

@@ -5,7 +5,6 @@ import gc
 import inspect
 import subprocess
 import sys
-import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,24 +40,17 @@ def test_calls_from_several_threads():
 
 
 def test_conversions_leave_no_memory_of_ours_behind():
-    def convert(widths):
+    def objects_after(widths):
         for width in widths:
             convtwin.to_torch(convtwin.to_keras(small(0, width), X))
-        gc.collect()
-        gc.collect()  # the classes of a port go once its last instance has
+            gc.collect()
+        return len(gc.get_objects())
 
-    convert([2, 3])
-    tracemalloc.start()
-    convert([2, 3])
-    before = tracemalloc.take_snapshot()
-    convert(range(4, 12))
-    growth = tracemalloc.take_snapshot().compare_to(before, "filename")
-    tracemalloc.stop()
-    ours = [change.size_diff for change in growth if "/lib/" not in str(change.traceback)]
-    assert sum(ours) < 8 * 1000  # a single graph or namespace is more than a conversion's share
+    before = objects_after([2, 3, 4])
+    assert objects_after(range(5, 11)) - before < 60  # one graph or module has hundreds
 
 
-def test_the_classes_of_a_port_stay_loaded_just_as_long_as_any_copy():
+def test_the_classes_of_a_port_go_after_its_last_copy():
     port = convtwin.to_torch(convtwin.to_keras(small(0, width=13), X))
     name, twin = type(port).__module__, copy.deepcopy(port)
     assert type(twin) is type(port)
@@ -68,6 +60,7 @@ def test_the_classes_of_a_port_stay_loaded_just_as_long_as_any_copy():
     kind = weakref.ref(type(twin))
     del twin
     gc.collect()
+    convtwin.to_torch(convtwin.to_keras(small(0), X))
     gc.collect()
     assert name not in sys.modules
     assert kind() is None

@@ -11,6 +11,9 @@ from convtwin.layouts.graph import trees
 from convtwin.layouts.graph.builder import Builder
 from convtwin.layouts.graph.core import Graph, Origin, Port, Problem, Value
 
+# Whether to keep a run's tensors. A function is asked of each, with its `Origin.key`.
+Keep = bool | Callable[[int, np.ndarray], bool]
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -23,7 +26,7 @@ class Trace:
 class Recorder(Builder):
     """A builder that also keeps what the source framework computed for each value."""
 
-    def __init__(self, keep_tensors: bool) -> None:
+    def __init__(self, keep_tensors: Keep) -> None:
         super().__init__()
         self.keep_tensors = keep_tensors
         self.tensors: dict[int, np.ndarray] = {}
@@ -37,8 +40,11 @@ class Recorder(Builder):
         if value.origin is None:
             value.origin = Origin(self._observed, tuple(range(value.rank)))
             self._observed += 1
-        if self.keep_tensors:
-            self.tensors[value.origin.key] = array()
+        if keep := self.keep_tensors:
+            key, numbers = value.origin.key, array()
+            self.tensors[key] = numbers
+            if callable(keep) and not keep(key, numbers):
+                del self.tensors[key]
 
     def finish(
         self,

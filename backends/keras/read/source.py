@@ -16,7 +16,7 @@ from convtwin.backends.keras.read.walker import Walker, has_only_stock_layers
 from convtwin.layouts.errors import ConvtwinError, ExampleError, UnsupportedError
 from convtwin.layouts.graph import trees
 from convtwin.layouts.graph.core import Problem, Site, Unsupported, Value
-from convtwin.layouts.graph.trace import Trace
+from convtwin.layouts.graph.trace import Keep, Trace
 
 # For a model that leaves its image size open, the first of these that it runs on.
 _TRIAL_SIZES = (64, 96, 128, 224, 256, 320)
@@ -88,7 +88,7 @@ class KerasSource:
         return set()
 
     def trace(
-        self, inputs: Sequence[np.ndarray], keep_tensors: bool = False, follow_buffers: bool = False
+        self, inputs: Sequence[np.ndarray], keep_tensors: Keep = False, follow_buffers: bool = False
     ) -> Trace:
         walker = Walker(self.model, keep_tensors)
         values = [Value(array.shape, array.dtype.name) for array in inputs]

@@ -23,12 +23,13 @@ from convtwin.backends.keras.read.symbols import Held, ModelFailed, Symbols, is_
 from convtwin.backends.rewrites import implementing_class, rewrite_for
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Frame, Site, Unsupported, Value
+from convtwin.layouts.graph.trace import Keep
 
 _MODELS = (keras.Sequential, private.Functional)
 
 
 class Walker:
-    def __init__(self, model: Any, keep_tensors: bool) -> None:
+    def __init__(self, model: Any, keep_tensors: Keep) -> None:
         self.b = Context(keep_tensors)
         self.b.parameters = private.parameter_ids(model)
         self.scope = Scope()

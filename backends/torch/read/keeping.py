@@ -25,7 +25,7 @@ class Keeper:
 
     def before_write(self, tensor: torch.Tensor) -> None:
         kept = self._recorder.tensors
-        for key in self._keys.pop(address(tensor), ()):
+        for key in kept.keys() & self._keys.pop(address(tensor), ()):
             kept[key] = kept[key].copy("K")
 
 

@@ -21,7 +21,7 @@ from convtwin.backends.torch.read.untouched import at_inference
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.layouts.graph import trees
 from convtwin.layouts.graph.core import Value
-from convtwin.layouts.graph.trace import Trace
+from convtwin.layouts.graph.trace import Keep, Trace
 
 
 class TorchSource:
@@ -50,7 +50,7 @@ class TorchSource:
         self._notes: list[str] = []
 
     def trace(
-        self, inputs: Sequence[np.ndarray], keep_tensors: bool = False, follow_buffers: bool = False
+        self, inputs: Sequence[np.ndarray], keep_tensors: Keep = False, follow_buffers: bool = False
     ) -> Trace:
         run = functools.partial(self._trace, inputs, keep_tensors, follow_buffers)
         trace = run(self._with_dropout or set())
@@ -70,7 +70,7 @@ class TorchSource:
     def _trace(
         self,
         inputs: Sequence[np.ndarray],
-        keep_tensors: bool,
+        keep_tensors: Keep,
         follow_buffers: bool,
         in_training: Set[type],
     ) -> Trace:

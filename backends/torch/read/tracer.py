@@ -20,6 +20,7 @@ from convtwin.backends.torch.read.registry import READERS, Context
 from convtwin.backends.torch.read.training import without_draws
 from convtwin.layouts.graph import ops, trees
 from convtwin.layouts.graph.core import Problem, Unsupported, Value
+from convtwin.layouts.graph.trace import Keep
 
 _LIBRARY = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 # These look at a tensor's shape, type or place, never at its numbers, unless they give a tensor.
@@ -61,7 +62,7 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, module: torch.nn.Module, keep_tensors: bool) -> None:
+    def __init__(self, module: torch.nn.Module, keep_tensors: Keep) -> None:
         super().__init__()
         self.b = Context(keep_tensors)
         self.memory = Memory(self.b, module)

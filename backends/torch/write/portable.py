@@ -10,6 +10,7 @@ import types
 import weakref
 from typing import Any
 
+_PREFIX = "ported_model_"
 _REBUILD = "exec(loader, scope := {}) or scope['blank'](loader, source, name)"
 
 
@@ -32,7 +33,6 @@ class Lease:
             if isinstance(kind, type) and kind.__module__ == name:
                 kind.__reduce_ex__ = reduce  # type: ignore[method-assign, assignment]
         vars(module)["_lease"], sys.modules[name] = weakref.ref(self), module
-        weakref.finalize(self, _unload, module)
 
     def hold(self, instance: Any) -> Any:
         weakref.finalize(instance, id, self)  # only to keep the lease for as long
@@ -40,18 +40,23 @@ class Lease:
 
 
 def lease(loader: str, source: str) -> Any:
-    name = "ported_model_" + hashlib.sha256(source.encode()).hexdigest()[:16]
-    existing = getattr(sys.modules.get(name), "_lease", lambda: None)()
-    return existing or Lease(loader, source, name)
+    name = _PREFIX + hashlib.sha256(source.encode()).hexdigest()[:16]
+    if existing := getattr(sys.modules.get(name), "_lease", lambda: None)():
+        return existing
+    _unload_expired()
+    return Lease(loader, source, name)
 
 
-def _unload(module: types.ModuleType) -> None:
-    if sys.modules.get(module.__name__) is module:
-        del sys.modules[module.__name__]
-        linecache.cache.pop(f"{module.__name__}.py", None)
+def _unload_expired() -> None:
+    """Not in a finalizer, which could run while other code loops over these tables."""
     wrapped = getattr(sys.modules.get("torch.fx._symbolic_trace"), "_wrapped_fns_to_patch", {})
-    for name in vars(module):
-        wrapped.pop((id(vars(module)), name), None)
+    for name in [name for name in list(sys.modules) if name.startswith(_PREFIX)]:
+        scope = getattr(sys.modules.get(name), "__dict__", {})
+        if "_lease" in scope and scope["_lease"]() is None:
+            sys.modules.pop(name, None)
+            linecache.cache.pop(f"{name}.py", None)
+            for function in scope:
+                wrapped.pop((id(scope), function), None)
 
 
 def blank(loader: str, source: str, name: str) -> Any:

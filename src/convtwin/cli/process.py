@@ -29,7 +29,8 @@ def as_a_command() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # it reports its own objects as leaks unless collected
+            gc.freeze()
 
 
 def _stop(number: int, frame: object) -> None:
