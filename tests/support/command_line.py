@@ -2,7 +2,7 @@
 
 import shlex
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from convtwin.cli.commands import app
 

@@ -8,19 +8,17 @@ from convtwin.capture import rounding
 from convtwin.diagnosis import symptoms
 from convtwin.diagnosis.backbone import Backbone
 from convtwin.diagnosis.blame import Blame
+from convtwin.diagnosis.cancelling import is_regrouped, may_be_taken_back, rejoining, would_hide
 from convtwin.diagnosis.explaining import explain
 from convtwin.diagnosis.ledger import Ledger
 from convtwin.diagnosis.limits import note_limits
-from convtwin.diagnosis.regrouping import rejoining
-from convtwin.diagnosis.stretches import Stretches, Verdict, difference
+from convtwin.diagnosis.stretches import Stretches, Verdict
 from convtwin.diagnosis.training.one_step import TrainingComparison
 from convtwin.diagnosis.wording.names import kind_of, name_of, node_near
-from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
-from convtwin.layouts.pairing.anchors import NORMS, is_arithmetic, is_pointwise
+from convtwin.layouts.pairing.anchors import is_arithmetic
 from convtwin.reports.model import Cause, Layer, Report
 from convtwin.twins.pairs import Twins
-from convtwin.twins.recompute import NotComputable
 
 _BEYOND_ROUNDING = 0.1
 
@@ -47,11 +45,8 @@ class Comparison:
             self._account_for(error if backbone_error is None else backbone_error)
         if not self.partial:
             self._note_unpaired()
-        steps = (
-            TrainingComparison(self.twins, ledger, self.stretches.tolerance).rows()
-            if training
-            else []
-        )
+        tolerance = self.stretches.tolerance
+        steps = TrainingComparison(self.twins, ledger, tolerance).rows() if training else []
         producers = self.a.graph.producer, self.b.graph.producer
         return Report(
             (self.a.graph.name, self.b.graph.name),
@@ -79,7 +74,7 @@ class Comparison:
                 ledger.note(f"{anchor.name} has no partner in the other model.")
 
     def _compare_layers(self, x: Node, y: Node, names: tuple[str, str]) -> None:
-        if is_arithmetic(x) and self._is_regrouped(x, y) and self._rejoin(x, names):
+        if is_arithmetic(x) and is_regrouped(self.stretches, x, y) and self._rejoin(x, names):
             return
         # What feeds them is compared on its own if it can be. A difference there may yet be one
         # that the layer takes back, such as swapped channels under a swapped kernel.
@@ -87,21 +82,17 @@ class Comparison:
         for a, b in zip(*feeding, strict=False):
             if not self.stretches.are_joined(a, b) and a.shape == b.shape:
                 verdict = self._check(a, b)
-                if verdict.agrees is not False or verdict.unknown or self._would_hide(x, verdict):
+                is_settled = verdict.agrees is not False or verdict.unknown
+                if is_settled or would_hide(self.stretches, x, verdict):
                     self._conclude(a, b, verdict)
         verdict = self._check(x.output, y.output, names)
-        if verdict.agrees is False and self._may_be_taken_back(x, y):
+        if verdict.agrees is False and may_be_taken_back(self.stretches, self.ledger.partner, x):
             return
         if verdict.agrees is False and not is_arithmetic(x) and self._rejoin(x, names):
             del self.rows[x.output, y.output]
         else:
             self._conclude(x.output, y.output, verdict)
             self.stretches.close(x, y)
-
-    def _is_regrouped(self, x: Node, y: Node) -> bool:
-        """Whether a scale or shift gets other operands than its partner."""
-        a, b = (next(value for value in node.inputs if value.live) for node in (x, y))
-        return not self.stretches.are_joined(a, b) and self.stretches.check(a, b).agrees is False
 
     def _rejoin(self, layer: Node, names: tuple[str, str]) -> bool:
         """Go on from where the arithmetic after a layer ends, if the models agree there."""
@@ -111,38 +102,6 @@ class Comparison:
             self._folded.update(verdict.all_nodes)
             self._conclude(*ends, verdict)
         return ends is not None
-
-    def _would_hide(self, layer: Node, verdict: Verdict) -> bool:
-        """A layer that starts at zero, as a head or a branch's last norm may, takes back all."""
-        weight = next((value for value in layer.inputs if not value.live), None)
-        if weight is None or verdict.results is None or getattr(layer.op, "scale", True) is False:
-            return False
-        try:
-            if self.a.tensor(weight).any():
-                return False
-        except NotComputable:
-            return False
-        first, second = verdict.results
-        if not isinstance(layer.op, NORMS) or first.shape != second.shape:
-            return True
-        # What is the same in every sample is a bias, which the norm may rightly have absorbed.
-        return difference(second - second[:1], first - first[:1]) > self.stretches.tolerance
-
-    def _may_be_taken_back(self, x: Node, y: Node) -> bool:
-        """A norm or a 1x1 layer can absorb a bias, and a pixel shuffle an order of channels."""
-        sides = (self.a.graph, x.output), (self.b.graph, y.output)
-        alone = all(
-            graph.use_count(value) == len(graph.users[value]) == 1 for graph, value in sides
-        )
-        if not alone or not isinstance(x.op, ops.Conv | ops.ConvTranspose | ops.Linear):
-            return False
-        first, second = (graph.users[value][0] for graph, value in sides)
-        if isinstance(first.op, NORMS):
-            weightless = len(first.inputs) == len(second.inputs) == 1
-            return weightless or self.ledger.partner.get(first) is second
-        if is_pointwise(first) and len(x.inputs) != len(y.inputs):
-            return self.ledger.partner.get(first) is second
-        return isinstance(first.op, ops.PixelShuffle) or isinstance(second.op, ops.PixelShuffle)
 
     def _compare_backbones(self) -> float:
         """Up to the heads that have no partner. It gives the error that has accumulated there."""
