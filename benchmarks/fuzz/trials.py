@@ -106,7 +106,7 @@ class Trial:
         shape[0 if self.to_keras else -1] -= growth
         return list(self.random.standard_normal((self.count, batch, *shape), "float32"))
 
-    def port(self) -> Any:
+    def port(self, fuse: bool = False) -> Any:
         names = [f"x_{i}" for i in range(self.count)] if self.count > 1 else ["x"]
         if self.states_layouts:
             count = len(self.expected[0])
@@ -114,7 +114,8 @@ class Trial:
             names += [f"output_{i}" for i in range(count)] if is_listed else ["output"]
         verb: Any = convtwin.to_keras if self.to_keras else convtwin.to_torch
         axes = dict.fromkeys(names, self.channels[0])
-        return verb(self.source, tuple(self._inputs(1)), dynamic=self.dynamic, channel_axes=axes)
+        example = tuple(self._inputs(1))
+        return verb(self.source, example, dynamic=self.dynamic, fuse=fuse, channel_axes=axes)
 
     def faults(self, port: Any) -> Iterator[str]:
         for probe, expected in zip(self.probes, self.expected, strict=True):
@@ -134,10 +135,10 @@ class Trial:
         return NOISE_FACTOR * _error(moved[output], expected)
 
 
-def verdict(direction: str, seed: int) -> Verdict:
+def verdict(direction: str, seed: int, fuse: bool = False) -> Verdict:
     trial = Trial(direction, seed)
     try:
-        faults = list(trial.faults(trial.port()))
+        faults = list(trial.faults(trial.port(fuse)))
     except convtwin.ConvtwinError as error:
         return Verdict("refused", str(error))
     except Exception:

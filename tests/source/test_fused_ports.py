@@ -65,6 +65,13 @@ def test_preprocessing_folds_into_the_first_layer():
     assert_same_output(model, port, 100 * X)
 
 
+def test_each_activation_that_works_in_place():
+    names = "relu relu6 silu mish elu hard_swish hard_sigmoid leaky_relu"
+    steps = [layers.Conv2D(4, 1, activation=name) for name in names.split()]
+    model = randomised(functional((4, 9, 10), lambda x: layers.concatenate([s(x) for s in steps])))
+    assert_same_output(model, convtwin.to_torch(model, fuse=True), X)
+
+
 def test_working_in_place_spares_inputs_and_outputs(tmp_path):
     x = keras.Input((9, 10, 4))
     y = layers.Conv2D(4, 1)(layers.ReLU()(x))

@@ -39,17 +39,17 @@ _TEMPLATES = {
 
 
 def functional_name(name: str) -> str:
-    """What the helper `recur` calls an activation: mostly, what `torch.nn.functional` does."""
+    """An activation's name in `torch.nn.functional`, or in the helper `recur` if it has none."""
     if name not in (*_ACTIVATIONS, "identity", "hard_sigmoid_keras2"):
         raise Unsupported(f"is not supported with the activation {name}")
-    return _ACTIVATIONS.get(name, name).lower()
+    return name if name == "leaky_relu" else _ACTIVATIONS.get(name, name).lower()
 
 
 def _function(name: str, *arguments: Any) -> Expression:
     if name in _TEMPLATES:
         return Form(_TEMPLATES[name], *arguments)
     if name in _ACTIVATIONS and name not in ("sigmoid", "tanh"):
-        return Call(f"F.{_ACTIVATIONS[name].lower()}", *arguments)
+        return Call(f"F.{functional_name(name)}", *arguments)
     return Call(f"torch.{name}", *arguments)
 
 
@@ -62,7 +62,7 @@ def _elementwise(w: TorchWriter, op: ops.Elementwise, *operands: Value) -> Any:
     if name == "not_equal" and operands[0] is operands[1]:
         return Call("torch.isnan", w.tensor(x))
     if name in _IN_PLACE and w.may_overwrite(x):
-        return Call(f"F.{_ACTIVATIONS[name].lower()}", w.tensor(x), *parameters, inplace=True)
+        return Call(f"F.{functional_name(name)}", w.tensor(x), *parameters, inplace=True)
     if name == "add" and any(map(w.may_overwrite, operands)):
         first, second = sorted(operands, key=w.may_overwrite, reverse=True)
         return Form("{}.add_({})", w.tensor(first), w.operand(second))
