@@ -7,6 +7,7 @@ import numpy as np
 
 from convtwin.backends.keras.read.activations import activate
 from convtwin.backends.keras.read.registry import Context, reads_layer, reads_op
+from convtwin.backends.keras.volumes import refuse_if_shifted
 from convtwin.layouts import geometry, weights
 from convtwin.layouts.graph import indexing, ops, shapes
 from convtwin.layouts.graph.builder import per_axis
@@ -35,6 +36,7 @@ def _convolve(b: Context, op: Any, x: Value, kernel: Value, bias: Value | None) 
         padding = ((geometry.extent(kernel.shape[2], dilation[0]) - 1, 0),)
     groups = x.shape[shapes.channel_axis(is_last(op), x.rank)] // kernel.shape[1]
     conv = ops.Conv(stride, dilation, padding, groups, channels_last=is_last(op))
+    refuse_if_shifted(conv, x, kernel)
     return b.add(conv, x, kernel, bias)
 
 
@@ -109,9 +111,9 @@ def _pool(kind: Any, b: Context, op: Any, x: Value) -> Value:
     count = x.rank - 2
     kernel, stride = per_axis(op.pool_size, count), per_axis(op.strides or op.pool_size, count)
     padding: Any = "same" if op.padding == "same" else ((0, 0),) * count
-    return b.add(
-        ops.Pool(kind, kernel, stride, (1,) * count, padding, channels_last=is_last(op)), x
-    )
+    pool = ops.Pool(kind, kernel, stride, (1,) * count, padding, channels_last=is_last(op))
+    refuse_if_shifted(pool, x)
+    return b.add(pool, x)
 
 
 def _adaptive_pool(kind: Any, b: Context, op: Any, x: Value) -> Value:

@@ -4,6 +4,7 @@ from typing import Any
 
 from convtwin.backends.codegen.syntax import Call, Expression, Literal
 from convtwin.backends.codegen.writer import compact
+from convtwin.backends.keras.volumes import may_shift
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.layouts.geometry import Pairs
 from convtwin.layouts.graph import ops, shapes
@@ -18,9 +19,11 @@ def zero_pad(w: KerasWriter, x: Expression, pads: Pairs, role: str | None = "pad
 
 def keras_padding(w: KerasWriter, op: ops.Conv | ops.Pool, pads: Any) -> tuple[str, Pairs | None]:
     """Keras's `padding`, and what must be padded beforehand."""
+    shifts = may_shift(op, w.node.inputs)
+    pads = shapes.resolved_padding(w.node) if shifts and pads == "same" else pads
     if pads != "same" and not any(map(any, pads)):
         return "valid", None
     # A shared layer has one `padding`, which must be exact at the size of each call.
     calls = w.graph.users[w.node.inputs[1]] if isinstance(op, ops.Conv) else [w.node]
     exact = all(pads == shapes.fixed_same_padding(call) for call in calls if call.op == op)
-    return ("same", None) if pads == "same" or exact else ("valid", pads)
+    return ("same", None) if pads == "same" or (exact and not shifts) else ("valid", pads)

@@ -61,6 +61,8 @@ def capture(
         traces += _at_other_sizes(source, example, traces[-1], dynamic, channel_axes)
     for trace in traces[1:]:
         if site := first_difference(first.graph, trace.graph):
+            if problems := [*first.graph.problems, *trace.graph.problems]:
+                raise UnsupportedError(first.graph.name, problems)
             shapes = " and ".join(str(t.inputs[0].shape) for t in (first, trace))
             why = f"takes different paths for inputs of {shapes}, and a port has only one"
             raise UnsupportedError(first.graph.name, [Problem(site, "Control flow", why)])
