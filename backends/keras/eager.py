@@ -1,4 +1,4 @@
-"""Keras compiles a grouped convolution anew at each eager call, though few need it."""
+"""How TensorFlow is set while a model runs to be checked."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,8 +9,24 @@ from convtwin.layouts.graph.core import Value
 
 
 @contextmanager
+def full_precision() -> Iterator[None]:
+    """On a recent GPU TensorFlow uses TF32, whose ten bits make a right port look wrong."""
+    with ExitStack() as stack:
+        if keras.backend.backend() == "tensorflow":
+            from tensorflow import config
+
+            allow = config.experimental.enable_tensor_float_32_execution
+            stack.callback(allow, config.experimental.tensor_float_32_execution_enabled())
+            allow(False)
+        yield
+
+
+@contextmanager
 def without_compiling(grouped: Iterable[Value]) -> Iterator[None]:
-    """`grouped` has an input or result of each grouped convolution that runs inside."""
+    """Keras compiles a grouped convolution anew at each eager call, though few need it.
+
+    `grouped` has an input or result of each one that runs inside.
+    """
     able = {value.rank < 5 and value.dtype == "float32" for value in grouped}
     with ExitStack() as stack:
         if able == {True} and keras.backend.backend() == "tensorflow":

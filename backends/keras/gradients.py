@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from convtwin.backends.keras import private
+from convtwin.backends.keras.eager import full_precision
 from convtwin.backends.keras.read import KerasSource
 from convtwin.backends.training import STOCHASTIC_DEPTH, TrainingStep
 from convtwin.layouts.errors import ConvtwinError
@@ -36,6 +37,7 @@ def _without_dropout(model: Any) -> Iterator[None]:
         yield
 
 
+@full_precision()
 def training_step(
     source: KerasSource, inputs: Sequence[np.ndarray], cotangents: Sequence[np.ndarray]
 ) -> TrainingStep:

@@ -11,6 +11,7 @@ import numpy as np
 
 from convtwin.backends.keras import private
 from convtwin.backends.keras.arrays import to_numpy
+from convtwin.backends.keras.eager import full_precision
 from convtwin.backends.keras.read.symbols import Held, ModelFailed
 from convtwin.backends.keras.read.walker import Walker, has_only_stock_layers
 from convtwin.layouts.errors import ConvtwinError, ExampleError, UnsupportedError
@@ -87,6 +88,7 @@ class KerasSource:
         """A Keras shape holds plain numbers, which cannot be watched."""
         return set()
 
+    @full_precision()
     def trace(
         self, inputs: Sequence[np.ndarray], keep_tensors: Keep = False, follow_buffers: bool = False
     ) -> Trace:

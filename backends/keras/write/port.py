@@ -17,7 +17,7 @@ from convtwin.backends.codegen.definitions import TAP
 from convtwin.backends.codegen.syntax import Member
 from convtwin.backends.keras import private
 from convtwin.backends.keras.arrays import to_numpy, to_tensor
-from convtwin.backends.keras.eager import without_compiling
+from convtwin.backends.keras.eager import full_precision, without_compiling
 from convtwin.backends.keras.write.source import WEIGHTS_FILE, KerasSourceFile
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.backends.protocols import Tap
@@ -74,6 +74,7 @@ class KerasPort:
             for slot, weight in member.weights.items()
         }
 
+    @full_precision()
     def run(self, inputs: Sequence[np.ndarray], tap: Tap | None = None) -> list[np.ndarray]:
         tensors = list(map(to_tensor, inputs))
         grouped = (

@@ -17,7 +17,7 @@ from convtwin.backends.torch.read import scopes
 from convtwin.backends.torch.read.thresholds import Thresholds
 from convtwin.backends.torch.read.tracer import Tracer
 from convtwin.backends.torch.read.training import rehearse
-from convtwin.backends.torch.read.untouched import at_inference
+from convtwin.backends.torch.read.untouched import at_inference, tensors_of
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.layouts.graph import trees
 from convtwin.layouts.graph.core import Value
@@ -39,7 +39,7 @@ class TorchSource:
                 "a PyTorch module does not state its input shape."
             )
         state = list(itertools.chain(self.module.parameters(), self.module.buffers()))
-        self.device = state[0].device if state else torch.device("cpu")
+        self.device = next((x.device for x in tensors_of(self.module)), torch.get_default_device())
         self._arguments = example
         self._tree, arrays = trees.numbered(example, lambda leaf: isinstance(leaf, np.ndarray))
         self._paths = list(arrays)

@@ -4,11 +4,18 @@ import random
 import sys
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+
+from convtwin.backends.torch.precision import full_precision
+
+
+def tensors_of(root: nn.Module) -> list[torch.Tensor]:
+    """Parameters, buffers, and the tensors that are plain attributes."""
+    held = (x for module in root.modules() for x in vars(module).values() if torch.is_tensor(x))
+    return [*root.parameters(), *root.buffers(), *held]
 
 
 @contextmanager
@@ -19,29 +26,27 @@ def at_inference(root: nn.Module, but: Container[type] = ()) -> Iterator[None]:
             stack.enter_context(_attributes_restored(module))
             # Not `eval()`: a module may override it to change its weights.
             module.training = type(module) in but
-        held = (x for module in root.modules() for x in vars(module).values() if torch.is_tensor(x))
-        for tensor in (*root.buffers(), *held):
-            stack.callback(_restore, tensor, tensor.data, tensor.detach().clone())
-        for parameter in root.parameters():
-            stack.callback(setattr, parameter, "data", parameter.data)
+        tensors, parameters = tensors_of(root), set(root.parameters())
+        for tensor in tensors:
+            if tensor in parameters:
+                stack.callback(setattr, tensor, "data", tensor.data)
+            else:
+                stack.callback(_restore, tensor, tensor.data, tensor.detach().clone())
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         # With the same draws in each trace, a random number would pass for a constant.
         random.seed()
         np.random.seed()
-        devices = {p.device.index for p in root.parameters() if p.is_cuda}
+        devices = {tensor.device.index for tensor in tensors if tensor.is_cuda}
         stack.enter_context(torch.random.fork_rng(sorted(devices)))
         stack.enter_context(torch.inference_mode(False))
         # On, so that the model's own `no_grad` shows. The tracer turns it off for each operation.
         stack.enter_context(torch.enable_grad())
-        for device in ("cpu", "cuda") if devices else ("cpu",):
-            stack.enter_context(torch.autocast(device, enabled=False))
+        stack.enter_context(full_precision())
         # Its fast path looks at the values of a mask, and hides the layers within.
         attention = torch.backends.mha
         stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
         attention.set_fastpath_enabled(False)
-        if devices:
-            stack.enter_context(_full_precision())
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
@@ -69,14 +74,3 @@ def _attributes_restored(module: nn.Module) -> Iterator[None]:
         for held, saved in contents:
             held.clear()
             held.update(saved) if isinstance(held, dict) else held.extend(saved)
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """TF32 keeps ten bits, and would make a right port look wrong."""
-    backends: Any = torch.backends
-    with ExitStack() as stack:
-        for flags in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
-            stack.callback(setattr, flags, "fp32_precision", flags.fp32_precision)
-            flags.fp32_precision = "ieee"
-        yield

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
+import numpy as np
 import torch.nn.functional as F
 
 from convtwin.backends.torch.read.registry import Context, reads
@@ -198,4 +198,4 @@ def _pixel_unshuffle(b: Context, x: Value, downscale_factor: int) -> Value:
 
 @reads("channel_shuffle")
 def _channel_shuffle(b: Context, x: Value, groups: int) -> Value:
-    return b.take(x, torch.arange(x.shape[1]).reshape(groups, -1).T.ravel().numpy(), 1)
+    return b.take(x, np.arange(x.shape[1]).reshape(groups, -1).T.ravel(), 1)

@@ -16,6 +16,7 @@ from convtwin.backends.codegen.hierarchy import add_hierarchy
 from convtwin.backends.codegen.syntax import Member
 from convtwin.backends.protocols import Tap
 from convtwin.backends.torch.arrays import to_numpy, to_tensor
+from convtwin.backends.torch.precision import full_precision
 from convtwin.backends.torch.write import portable
 from convtwin.backends.torch.write.source import WEIGHTS_FILE, TorchSourceFile
 from convtwin.backends.torch.write.writer import TorchWriter
@@ -53,7 +54,7 @@ class TorchPort:
             model = namespace[self._file.class_name]()
         for name, blank in model.state_dict(keep_vars=True).items():
             owner, _, slot = name.rpartition(".")
-            tensor = torch.tensor(0) if slot == "num_batches_tracked" else self._state[name]
+            tensor = to_tensor(np.array(0)) if slot == "num_batches_tracked" else self._state[name]
             if tensor.ndim == 4 and tensor.stride() != blank.stride():
                 tensor = self._state[name] = tensor.to(memory_format=torch.channels_last)
             if isinstance(blank, nn.Parameter):
@@ -71,7 +72,7 @@ class TorchPort:
         tensors: list[Any] = list(map(to_tensor, inputs))
         if self._file.takes_dict:
             tensors = [trees.map_leaves(tensors.__getitem__, self._graph.input_tree)]
-        with torch.no_grad(), torch.random.fork_rng([]), torch.autocast("cpu", enabled=False):
+        with torch.no_grad(), torch.random.fork_rng([]), full_precision():
             return list(map(to_numpy, trees.leaves(model(*tensors))))
 
     def _run_tapped(self, inputs: Sequence[np.ndarray], tap: Tap) -> list[np.ndarray]:
