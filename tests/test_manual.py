@@ -5,6 +5,9 @@ generated parts are current. A new page, or a new example, needs nothing here.
 import doctest
 import re
 import runpy
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -143,6 +146,24 @@ def test_command_line_examples_run(elsewhere):
     assert commands == {"convert", "transfer", "compare", "inspect", "layout"}
     for line in lines:
         assert command_line.run(line).stdout
+
+
+def test_the_example_of_adding_an_operation_works(tmp_path):
+    package = shutil.copytree(ROOT / "src/convtwin", tmp_path / "convtwin")
+    for folder in ("backends", "layouts"):
+        shutil.copytree(ROOT / folder, package / folder)
+    (diff,) = blocks("architecture.md", "diff")
+    for name, line, added in re.findall(r"--- (.*)\n (.*\n)\+(.*\n)", diff.content):
+        text = (package / name).read_text(encoding="utf-8")
+        (package / name).write_text(text.replace(line, line + added), encoding="utf-8")
+    script = """
+import convtwin, torch
+module, x = torch.nn.Module(), torch.rand(2, 5) - 0.5
+module.forward = lambda x: torch.erfinv(x)
+assert torch.allclose(convtwin.to_torch(convtwin.to_keras(module, x))(x), x.erfinv())
+convtwin.testing.assert_matches_reference(module, x)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("page", GENERATOR["PAGES"], ids=lambda page: page.name)
