@@ -146,6 +146,10 @@ class Writer:
         alike = len({getattr(weight, "trainable", None) for weight in given}) < 2
         return alike and self.owns([*given, *stored])
 
+    def holds_kernel(self, kernel: Value) -> bool:
+        """A fixed one, such as a blur, stays out of a layer: unfreezing the port would train it."""
+        return isinstance(kernel, Weight) and kernel.is_parameter and self.holds([kernel])
+
     def own_bias(self, kernel: Value, bias: Any) -> tuple[Any, Any]:
         """The bias as the layer's own or as one to add after it; the other is None."""
         return (bias, None) if self.holds([kernel, bias]) else (None, bias)

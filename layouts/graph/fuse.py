@@ -84,7 +84,9 @@ def as_affine(node: Node, axis: int) -> Affine | None:
 
 
 def _fixed(like: Value, shape: tuple[int, ...], read: Callable[[], np.ndarray]) -> Weight:
-    return Weight(shape, like.dtype, read=lambda: read().astype(like.dtype, copy=False))
+    return Weight(
+        shape, like.dtype, read=lambda: read().astype(like.dtype, copy=False), is_parameter=True
+    )
 
 
 def _grouped(layer: Node) -> np.ndarray:

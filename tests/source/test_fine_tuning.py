@@ -47,6 +47,25 @@ def test_constants_stay_when_a_reloaded_port_is_unfrozen(tmp_path):
         assert moved_by_training(port) == {"conv/kernel", "conv/bias"}
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_fixed_kernels_stay_when_a_port_is_unfrozen(dynamic):
+    def forward(m, x):
+        x = F.conv2d(m.conv(x), m.blur, stride=2, groups=4)
+        return F.linear(F.conv_transpose2d(x, m.spread, stride=2).mean((2, 3)), m.basis)
+
+    fixed = {"blur": (4, 1, 3, 3), "spread": (4, 5, 2, 2), "basis": (2, 5)}
+    buffers = {name: nn.Buffer(torch.rand(shape)) for name, shape in fixed.items()}
+    module = Net(forward, conv=nn.Conv2d(3, 4, 1), **buffers)
+    port = convtwin.to_keras(module, X, dynamic=dynamic)
+    back = convtwin.to_torch(port)
+    assert [name for name, _ in back.named_parameters()] == ["conv.weight", "conv.bias"]
+    assert convtwin.compare(module, port, X, training=True).ok
+    assert convtwin.transfer(module, port, X).ok
+    assert convtwin.transfer(port, module, last(X)).ok
+    with pytest.warns(UserWarning, match="Gradients do not exist"):
+        assert moved_by_training(port) == {"conv/kernel", "conv/bias"}
+
+
 def test_a_frozen_custom_weight_is_a_parameter_and_a_fixed_one_is_not():
     class Scale(layers.Layer):
         def build(self, shape):

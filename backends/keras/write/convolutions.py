@@ -45,7 +45,7 @@ def _conv(w: KerasWriter, op: ops.Conv, x: Value, kernel: Value, bias: Value | N
     }
     # TensorFlow's depthwise kernels are 1-D or 2-D, and need equal strides.
     depthwise = op.groups == x.shape[-1] > 1 and count < 3 and (dense or len(set(op.stride)) == 1)
-    if not w.holds([kernel]):
+    if not w.holds_kernel(kernel):
         moved = _computed_kernel(w, kernel)
         if depthwise:
             shape = Literal((*kernel.shape[2:], op.groups, filters // op.groups), "shape")
@@ -90,7 +90,7 @@ def _conv_transpose(
         zeros = ((0, 0),) * count
     elif any(k < s for k, s in windows):
         options["output_padding"] = 0
-    stock = max(op.dilation) == 1 and w.holds([kernel])
+    stock = max(op.dilation) == 1 and w.holds_kernel(kernel)
     own, bias = w.own_bias(kernel, bias) if stock and not any(map(any, zeros)) else (None, bias)
     moved = None if stock else _computed_kernel(w, kernel)
     if moved and max(op.dilation) > 1:

@@ -14,7 +14,7 @@ _CELLS = {"lstm": "LSTM", "gru": "GRU", "simple": "SimpleRNN"}
 
 @KerasWriter.writes(ops.Linear)
 def _linear(w: KerasWriter, op: ops.Linear, x: Value, matrix: Any, bias: Any = None) -> Any:
-    if x.rank < 2 or not w.holds([matrix]):
+    if x.rank < 2 or not w.holds_kernel(matrix):
         rest = "abcdefgh"[: x.rank - 1]
         product = Call("ops.einsum", f"{rest}i,oi->{rest}o", w.tensor(x), w.tensor(matrix))
         return w.with_bias(product, bias)

@@ -42,7 +42,8 @@ def _restated(b: Builder, layer: Node, activation: Node) -> Value | None:
                 return None
             b.site, ones = layer.site, (1, 1)
             depthwise = ops.Conv(ones, ones, ((0, 0),) * 2, y.shape[3], channels_last=True)
-            held = [constant(a, y.dtype) for a in (step.scale.reshape(-1, 1, 1, 1), step.shift)]
+            arrays = step.scale.reshape(-1, 1, 1, 1), step.shift
+            held = [replace(constant(a, y.dtype), is_parameter=True) for a in arrays]
             (scaled,) = b.add_node(depthwise, (step.x, *held), [(y.shape, y.dtype)])
             b.site = activation.site
             return b.add(activation.op, scaled)

@@ -17,7 +17,7 @@ _CELLS = {"lstm": "LSTM", "gru": "GRU", "simple": "RNN"}
 
 @TorchWriter.writes(ops.Linear)
 def _linear(w: TorchWriter, op: ops.Linear, x: Value, matrix: Value, bias: Any = None) -> Any:
-    if not w.holds([matrix]):
+    if not w.holds_kernel(matrix):
         return Call("F.linear", *map(w.tensor, w.node.inputs))
     own, bias = w.own_bias(matrix, bias)
     sizes = Literal(matrix.shape[1], "in_features"), Literal(matrix.shape[0], "out_features")

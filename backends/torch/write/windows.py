@@ -67,7 +67,7 @@ def _conv(w: TorchWriter, op: ops.Conv, x: Value, kernel: Value, bias: Any = Non
 def _convolution(
     w: TorchWriter, kind: str, x: Expression, kernel: Value, bias: Any, options: Any
 ) -> Any:
-    if not w.holds([kernel]):
+    if not w.holds_kernel(kernel):
         function = "F." + kind.replace("Transpose", "_transpose").lower()
         return Call(function, x, *map(w.tensor, filter(None, (kernel, bias))), **options)
     own, bias = w.own_bias(kernel, bias)
