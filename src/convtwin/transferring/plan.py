@@ -1,13 +1,20 @@
 """What to write into each weight of the target, with the exact corrections that twins need."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value, Weight
-from convtwin.layouts.pairing.anchors import Anchor, is_pointwise, is_prelu, slots, stored_behind
+from convtwin.layouts.pairing.anchors import (
+    Anchor,
+    is_pointwise,
+    is_prelu,
+    slots,
+    stored_behind,
+    variables,
+)
 from convtwin.twins.pairs import Twins
 from convtwin.twins.recompute import NotComputable, compute
 from convtwin.twins.side import Side
@@ -28,8 +35,10 @@ class Plan:
         self._neutral: list[str] = []
 
     def writes(self) -> Iterator[Write]:
+        # Twins may share a layer. It stays as it is, and the comparison tells whether that will do.
+        kept = _homes(self.source.graph.weights)
         for x, y in self._pairs:
-            yield from self._layer(x, y)
+            yield from (write for write in self._layer(x, y) if kept.isdisjoint(_homes(write[:1])))
         for (old, new), count in self._epsilons.items():
             self.notes.append(
                 f"BatchNorm's epsilon is {old:g} in the source and {new:g} in the target: the "
@@ -127,6 +136,12 @@ class Plan:
                 arrays["variance"] = np.maximum(total - new, 0)
                 arrays["gamma"] = arrays["gamma"] * np.sqrt((arrays["variance"] + new) / total)
             self._epsilons[old, new] = self._epsilons.get((old, new), 0) + 1
+
+
+def _homes(weights: Iterable[Weight]) -> set[int]:
+    """Where their numbers lie. Two PyTorch parameters can be one piece of memory."""
+    held = (x.variable for weight in weights for x in variables(weight) if not x.is_constant)
+    return {x.data_ptr() if hasattr(x, "data_ptr") else id(x) for x in held}
 
 
 def _is_reordered(side: Side, node: Node) -> bool:
