@@ -82,7 +82,7 @@ class Aligner:
                     if order != tuple(sorted(order)) and not commutes(x.op):
                         aspects.append(ORDER)
                     akin = x.family == y.family or {x.family, y.family} <= set(NORMS)
-                    cost = len(aspects) / 2 if akin else 1.5
+                    cost = min(len(aspects) / 2, 1.4) if akin else 1.5
                     yield Link(a, b, x, y, found, aspects, cost + sum(c.cost for c in found))
         if x:
             for child in filter(None, (self.align(operand, b, depth) for operand in x.inputs)):

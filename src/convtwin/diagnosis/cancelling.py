@@ -5,8 +5,12 @@ import numpy as np
 from convtwin.diagnosis.stretches import Stretches, Verdict, difference, noise
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Graph, Node, Value
-from convtwin.layouts.pairing.anchors import NORMS, is_arithmetic, is_pointwise
-from convtwin.twins.recompute import NotComputable
+from convtwin.layouts.pairing.anchors import NORMS, is_arithmetic, is_pointwise, slots
+from convtwin.twins.recompute import NotComputable, run
+from convtwin.twins.side import Side
+
+Chains = tuple[list[Node], list[Node]]
+_FAINT = 1e-2  # a factor below this can shrink a subtle fault to the size of rounding
 
 
 def is_regrouped(stretches: Stretches, x: Node, y: Node) -> bool:
@@ -15,21 +19,28 @@ def is_regrouped(stretches: Stretches, x: Node, y: Node) -> bool:
     return not stretches.are_joined(a, b) and stretches.check(a, b).agrees is False
 
 
-def would_hide(stretches: Stretches, layer: Node, verdict: Verdict) -> bool:
-    """A layer that starts at zero, as a head or a branch's last norm may, takes back all."""
-    weight = next((value for value in layer.inputs if not value.live), None)
-    if weight is None or verdict.results is None or getattr(layer.op, "scale", True) is False:
+def would_hide(stretches: Stretches, x: Node, y: Node, verdict: Verdict) -> bool:
+    """A layer that starts at or near zero, as a head or a branch's last norm may, hides all."""
+    own, other = (next((v for v in node.inputs if not v.live), None) for node in (x, y))
+    if not own or verdict.results is None or getattr(x.op, "scale", True) is False:
         return False
     try:
-        if stretches.a.tensor(weight).any():
+        is_zero = not stretches.a.tensor(own).any()
+        if not is_zero and not (other and _are_faint(stretches, own, other)):
             return False
     except NotComputable:
         return False
     first, second = verdict.results
-    if not isinstance(layer.op, NORMS) or first.shape != second.shape:
+    if (is_zero and not isinstance(x.op, NORMS)) or first.shape != second.shape:
         return True
-    # What is the same in every sample is a bias, which the norm may rightly have absorbed.
+    # What is the same in every sample is a bias, which the layer may rightly have absorbed.
     return difference(second - second[:1], first - first[:1]) > stretches.tolerance
+
+
+def _are_faint(stretches: Stretches, a: Value, b: Value) -> bool:
+    """And equal, so that neither makes up for a difference elsewhere."""
+    own, other = stretches.a.tensor(a), stretches.b.tensor(b)
+    return bool(np.abs(own).max() < _FAINT) and np.array_equal(own.ravel(), other.ravel())
 
 
 def may_be_taken_back(stretches: Stretches, partner: dict[Node, Node], x: Node) -> bool:
@@ -55,9 +66,9 @@ def rejoining(
 
     `gamma * (x * n)` is `(gamma * x) * n`, and a convolution may hold the BatchNorm after it.
     """
-    y, paired = partner[x], {*partner, *partner.values()}
-    ends = _end(stretches.a.graph, x, paired), _end(stretches.b.graph, y, paired)
-    if ends == (x.output, y.output) or ends[0].shape != ends[1].shape:
+    chains = _chains(stretches, partner, x)
+    ends = chains and (chains[0][-1].output, chains[1][-1].output)
+    if not ends or ends[0].shape != ends[1].shape:
         return None
     if stretches.are_joined(*ends):
         return ends
@@ -69,27 +80,57 @@ def rejoining(
         return None
 
 
-def _end(graph: Graph, layer: Node, paired: set[Node]) -> Value:
+def folding(stretches: Stretches, partner: dict[Node, Node], x: Node) -> Chains | None:
+    """A layer and its partner with the norm after them, if the other one's weights hold it.
+
+    Both get one input and the first one's options, so that no other fault has a say.
+    """
+    chains = _chains(stretches, partner, x)
+    if chains is None or type(x.op) is not type(partner[x].op) or "matrix" not in slots(x):
+        return None
+
+    def result(side: Side, chain: list[Node]) -> np.ndarray:
+        array = noise(x.inputs[0].shape)
+        for op, node in zip((x.op, *(node.op for node in chain[1:])), chain, strict=True):
+            array = run(op, [array if v.live else side.tensor(v) for v in node.inputs], ())[0]
+        return array
+
+    try:
+        first, second = map(result, (stretches.a, stretches.b), chains)
+    except NotComputable:
+        return None
+    return chains if difference(second, first) <= stretches.exact else None
+
+
+def _chains(stretches: Stretches, partner: dict[Node, Node], x: Node) -> Chains | None:
+    """A layer and its partner, each with the arithmetic after it, if either has any."""
+    paired = {*partner, *partner.values()}
+    chains = _chain(stretches.a.graph, x, paired), _chain(stretches.b.graph, partner[x], paired)
+    return chains if any(chain[1:] for chain in chains) else None
+
+
+def _chain(graph: Graph, layer: Node, paired: set[Node]) -> list[Node]:
     def goes_on(node: Node) -> bool:
         if is_arithmetic(layer):
             return is_arithmetic(node)
         scales = is_arithmetic(node) and not all(value.live for value in node.inputs)
         return node not in paired and (scales or isinstance(node.op, ops.BatchNorm))
 
-    value = layer.output
+    chain, value = [layer], layer.output
     while graph.use_count(value) == len(users := graph.users[value]) == 1 and goes_on(users[0]):
+        chain.append(users[0])
         value = users[0].output
-    return value
+    return chain
 
 
 def _agree_once_trained(
     stretches: Stretches, layers: list[tuple[Node, Node]], ends: tuple[Value, Value]
 ) -> bool:
-    """A factor that starts at zero would hide what it multiplies, so it gets other values."""
+    """A factor that starts at or near zero hides what it multiplies, so it gets other values."""
     trained: dict[Value, np.ndarray] = {}
     for both in (both for both in layers if is_arithmetic(both[0])):
         first, second = (next(v for v in node.inputs if not v.live) for node in both)
-        if not stretches.a.tensor(first).any() and not stretches.b.tensor(second).any():
+        if _are_faint(stretches, first, second):
             trained |= {first: noise(first.shape), second: noise(second.shape)}
     if not trained:
         return True

@@ -1,10 +1,18 @@
 """The name of the fault that an edit undoes."""
 
+import math
+
 from convtwin.diagnosis.alignment import ORDER, WHOLE_STEP, Link
-from convtwin.diagnosis.misplaced_weights import explain_matrix, explain_vectors, is_first_layer
+from convtwin.diagnosis.misplaced_weights import (
+    explain_matrix,
+    explain_vectors,
+    is_first_layer,
+    neighbours,
+)
 from convtwin.diagnosis.steps import ARRANGEMENT, POINTWISE, Step, aspect_of
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.indexing import WHOLE
+from convtwin.layouts.pairing.anchors import is_arithmetic
 from convtwin.reports.model import Cause
 
 _BY_ASPECT = {
@@ -47,6 +55,8 @@ def _cause_of(link: Link, aspect: str) -> Cause:
     if as_a_whole and all(map(_finishes_a_statistic, steps)):
         others = [_functions(step) - _GUARDS - _ROOTS if step else set() for step in (x, y)]
         return Cause.NORM_EPSILON if others[0] == others[1] else Cause.STRUCTURE
+    if x and y and _differ_by_a_frozen_norm(x, y):
+        return Cause.STRUCTURE
     if as_a_whole or not (x and y):
         # Sigmoid against another activation is that; against none, it is probabilities.
         causes = {_of_step(step) for step in steps}
@@ -82,6 +92,8 @@ def _of_step(step: Step) -> Cause:
             return Cause.RESIZE
         case ops.PixelShuffle():
             return Cause.SHUFFLE_ORDER
+        case ops.Take(axis=1) | ops.Slice() if _is_on_a_sequence(step):
+            return Cause.STRUCTURE  # its second axis is time
         case ops.Take(axis=1) | ops.Slice(bounds=(_, (None, None, -1), *_)):
             first = is_first_layer(step)
             return Cause.CHANNEL_ORDER if first else Cause.SHUFFLE_ORDER
@@ -90,6 +102,11 @@ def _of_step(step: Step) -> Cause:
             if min(steps) > 0:
                 return Cause.STRIDE if max(steps) > 1 else Cause.PADDING
     return Cause.STRUCTURE
+
+
+def _is_on_a_sequence(step: Step) -> bool:
+    beside = (node for forward in (False, True) for node in neighbours(step, forward))
+    return step.output.rank == 3 and any(isinstance(node.op, ops.Recurrent) for node in beside)
 
 
 def _of_pointwise(step: Step) -> Cause:
@@ -102,6 +119,17 @@ def _of_pointwise(step: Step) -> Cause:
 
 def _functions(step: Step) -> set[str]:
     return {node.op.function for node in step.nodes if isinstance(node.op, ops.Elementwise)}
+
+
+def _differ_by_a_frozen_norm(x: Step, y: Step) -> bool:
+    """One activation, which has taken in a fixed scale or shift for each channel on one side."""
+
+    def has_vectors(step: Step) -> bool:
+        operands = (v for node in step.nodes if is_arithmetic(node) for v in node.inputs)
+        return any(not v.live and math.prod(v.shape) > 1 for v in operands)
+
+    alike = x.family == y.family == POINTWISE and _functions(x) ^ _functions(y) <= _AFFINE
+    return alike and has_vectors(x) != has_vectors(y) and not is_first_layer(x)
 
 
 def _finishes_a_statistic(step: Step) -> bool:

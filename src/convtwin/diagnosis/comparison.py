@@ -8,11 +8,18 @@ from convtwin.capture import rounding
 from convtwin.diagnosis import symptoms
 from convtwin.diagnosis.backbone import Backbone
 from convtwin.diagnosis.blame import Blame
-from convtwin.diagnosis.cancelling import is_regrouped, may_be_taken_back, rejoining, would_hide
+from convtwin.diagnosis.cancelling import (
+    folding,
+    is_regrouped,
+    may_be_taken_back,
+    rejoining,
+    would_hide,
+)
 from convtwin.diagnosis.explaining import explain
 from convtwin.diagnosis.ledger import Ledger
 from convtwin.diagnosis.limits import note_limits
 from convtwin.diagnosis.stretches import Stretches, Verdict
+from convtwin.diagnosis.training.dropout import check_forced_dropout
 from convtwin.diagnosis.training.one_step import TrainingComparison
 from convtwin.diagnosis.wording.names import kind_of, name_of, node_near
 from convtwin.layouts.graph.core import Node, Value
@@ -37,6 +44,7 @@ class Comparison:
     def report(self, training: bool = False) -> Report:
         ledger, pairing = self.ledger, self.twins.pairing
         symptoms.inspect_each_side(ledger)
+        check_forced_dropout(self.twins, ledger)
         for x, y in pairing.pairs:
             self._compare_layers(x.node, y.node, (x.name, y.name))
         backbone_error = self._compare_backbones() if self.partial and ledger.unpaired else None
@@ -83,7 +91,7 @@ class Comparison:
             if not self.stretches.are_joined(a, b) and a.shape == b.shape:
                 verdict = self._check(a, b)
                 is_settled = verdict.agrees is not False or verdict.unknown
-                if is_settled or would_hide(self.stretches, x, verdict):
+                if is_settled or would_hide(self.stretches, x, y, verdict):
                     self._conclude(a, b, verdict)
         verdict = self._check(x.output, y.output, names)
         if verdict.agrees is False and may_be_taken_back(self.stretches, self.ledger.partner, x):
@@ -95,8 +103,11 @@ class Comparison:
             self.stretches.close(x, y)
 
     def _rejoin(self, layer: Node, names: tuple[str, str]) -> bool:
-        """Go on from where the arithmetic after a layer ends, if the models agree there."""
+        """Go on from where the arithmetic after a layer ends, if their weights agree there."""
         ends = rejoining(self.stretches, self.ledger.partner, layer)
+        if not ends and (chains := folding(self.stretches, self.ledger.partner, layer)):
+            self.ledger.folded.update(*chains)
+            ends = chains[0][-1].output, chains[1][-1].output
         if ends and not self.stretches.are_joined(*ends):
             verdict = self._check(*ends, names)
             self._folded.update(verdict.all_nodes)

@@ -16,7 +16,7 @@ from convtwin.diagnosis.steps import (
 from convtwin.diagnosis.stretches import Verdict
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Value
-from convtwin.layouts.pairing.anchors import NORMS
+from convtwin.layouts.pairing.anchors import LAYERS, NORMS
 from convtwin.reports.model import Cause
 
 Fault = tuple[Link, str, Cause]  # an edit, and what it is called
@@ -32,6 +32,9 @@ class Echoes:
     def is_echo(self, fault: Fault, together: list[Fault], verdict: Verdict) -> bool:
         """`together` has all the faults of its stretch."""
         link, aspect, cause = fault
+        is_lone_norm = not link.steps[1:] and link.steps[0].family not in LAYERS
+        if link.nodes & self.ledger.folded and (is_about_weights(aspect) or is_lone_norm):
+            return True
         if aspect == WHOLE_STEP:
             unlike = [other for other, how, _ in together if how == WHOLE_STEP]
             return self._serves_another(link, unlike) or self._follows_shapes(link, verdict)

@@ -25,6 +25,7 @@ class Ledger:
         self.findings: dict[Hashable, Finding] = {}
         self.notes: dict[str, None] = {}
         self.blamed: set[Node] = set()
+        self.folded: set[Node] = set()  # layers and their norms, whose weights agree as a whole
         self.spoiled: set[Node] = set()  # layers whose weights give NaN or infinity
 
     def note(self, text: str) -> None:

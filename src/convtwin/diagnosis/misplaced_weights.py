@@ -9,6 +9,7 @@ import numpy as np
 from convtwin.diagnosis.steps import Step
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node
+from convtwin.layouts.pairing.anchors import LAYERS
 from convtwin.reports.model import Cause
 from convtwin.twins.recompute import behind
 
@@ -50,7 +51,7 @@ def _beside(step: Step, forward: bool, kind: type) -> bool:
 
 def is_first_layer(step: Step) -> bool:
     nodes = behind(step.side.graph, step.inputs[0], lambda value: not value.live)
-    return not any(isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear) for node in nodes)
+    return not any(isinstance(node.op, LAYERS) for node in nodes)
 
 
 def explain_matrix(x: Step, y: Step) -> list[Cause]:

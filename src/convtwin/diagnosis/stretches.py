@@ -4,7 +4,8 @@ The second model's steps are run by the reference on the first model's tensors. 
 judged on identical input, and a fault shows where it is and nowhere after.
 """
 
-from collections.abc import Callable, Container, Mapping
+import math
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -13,7 +14,8 @@ import numpy as np
 from convtwin.capture import rounding
 from convtwin.diagnosis.identity import are_identical
 from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Node, Value
+from convtwin.layouts.graph.core import Node, Value, Weight
+from convtwin.layouts.pairing.anchors import is_arithmetic
 from convtwin.layouts.pairing.likeness import essence
 from convtwin.twins.pairs import Twins
 from convtwin.twins.recompute import NotComputable, behind, compute, fitted
@@ -151,8 +153,7 @@ class Stretches:
                 verdict.agrees = difference(second, first) <= self.exact
                 if not verdict.agrees or error > 1e3 * self.tolerance:
                     verdict.error, verdict.results = difference(second, first), (first, second)
-            kinds = [set(filter(None, map(essence, side))) for side in nodes]
-            if verdict.agrees and kinds[0] != kinds[1]:
+            if verdict.agrees and _kinds(nodes[0]) != _kinds(nodes[1]):
                 return self._stressed(a, b, verdict)
         except NotComputable:
             verdict.agrees = error <= 10 * self.tolerance
@@ -196,6 +197,14 @@ class Stretches:
         after = self.accumulated(a, b)
         limit = 10 * max(self.tolerance, *filter(None, before), 0)
         return Verdict(after is not None and after <= limit, after, nodes=nodes)
+
+
+def _kinds(nodes: list[Node]) -> set[Hashable]:
+    """Their operations, and the numbers at which they bend, as in minimum(x, 6)."""
+    bending = (n for n in nodes if isinstance(n.op, ops.Elementwise) and not is_arithmetic(n))
+    numbers = (x for node in bending for x in node.inputs if isinstance(x, Weight))
+    bounds = {x.read().item() for x in numbers if math.prod(x.shape) == 1}
+    return {*filter(None, map(essence, nodes)), *bounds}
 
 
 def noise(shape: tuple[int, ...]) -> np.ndarray:

@@ -102,6 +102,12 @@ def paired(a: Side, b: Side, given: Mapping[str, str] | None, trust_values: bool
             x.gathering() if wanted else x for x, wanted in zip((a, b), spelt_out, strict=True)
         ]
         twins = max(twins, twins_of(sides[0], sides[1]), key=_merit)
+    if any(lone := _have_lone_instance_norms(twins)):
+        sides = [
+            twins.a.read_with(instance_norms=lone[1]),
+            twins.b.read_with(instance_norms=lone[0]),
+        ]
+        twins = max(twins, twins_of(sides[0], sides[1]), key=_merit)
     if not a.reading.forms and not b.reading.forms and any(forms := to_restate(twins.pairing)):
         twins = twins_of(twins.a.read_with(forms=forms[0]), twins.b.read_with(forms=forms[1]))
     # Only now, since `given` may name the parts of a restated layer.
@@ -133,6 +139,18 @@ def _spell_layers_out(twins: Twins) -> list[bool]:
         return not side.reading.gathered and (ops.Recurrent in own or formula or both_formulas)
 
     return list(map(spells_out, sides, kinds, kinds[::-1]))
+
+
+def _have_lone_instance_norms(twins: Twins) -> list[bool]:
+    """Without weights they cannot be written out to pair with a formula's scale and shift."""
+    paired = {anchor.node for both in twins.pairing.pairs for anchor in both}
+    return [
+        any(
+            isinstance(node.op, ops.GroupNorm) and not node.inputs[1:] and node not in paired
+            for node in side.graph.nodes
+        )
+        for side in (twins.a, twins.b)
+    ]
 
 
 def _merit(twins: Twins) -> tuple[int, int]:

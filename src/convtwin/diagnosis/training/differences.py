@@ -17,6 +17,8 @@ def add_difference(
     (first, second), known = ledger.labels, ledger.findings.values()
     names = [name_of(ledger.a, nodes[0]), name_of(ledger.b, nodes[1])]
     if cause is Cause.DROPOUT or all((x.cause, x.a, x.b) != (cause, *names) for x in known):
-        detail = f"In training, {first} has {values[0]}; {second} has {values[1]}. {why}".strip()
+        forced = all(node and getattr(node.op, "forced", False) for node in nodes)
+        when = "At inference and in training" if forced else "In training"
+        detail = f"{when}, {first} has {values[0]}; {second} has {values[1]}. {why}".strip()
         fix = f"Fix in {second}: {fixes[1]}\nFix in {first}: {fixes[0]}"
         ledger.add(cause, nodes, detail, fix, values)

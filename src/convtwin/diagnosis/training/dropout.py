@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from itertools import zip_longest
-from typing import Any
 
 from convtwin.diagnosis.ledger import Ledger
+from convtwin.diagnosis.symptoms import forced_dropout
 from convtwin.diagnosis.training.differences import add_difference
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Node, Value
@@ -23,6 +23,13 @@ def check_dropout(twins: Twins, ledger: Ledger) -> None:
         for nodes in zip_longest(places[0][place], places[1][place]):
             _check_place(twins, ledger, nodes)
     _check_unread(twins, ledger)
+
+
+def check_forced_dropout(twins: Twins, ledger: Ledger) -> None:
+    """Where both keep dropout on at inference, its rate is part of what they compute."""
+    first, second = (sorted(forced_dropout(side), key=_effect) for side in (twins.a, twins.b))
+    for nodes in zip(first, second, strict=True) if len(first) == len(second) else ():
+        _check_place(twins, ledger, nodes)
 
 
 def _dropouts(side: Side, layers: list[Node]) -> dict[frozenset[int], list[Node]]:
@@ -44,9 +51,13 @@ def _draws(node: Node) -> int:
     return math.prod(n for axis, n in enumerate(node.output.shape) if axis not in node.op.shared)
 
 
+def _effect(node: Node) -> tuple[str, float, int]:
+    assert isinstance(node.op, ops.Dropout)
+    return node.op.kind, round(node.op.rate, 6), _draws(node)
+
+
 def _check_place(twins: Twins, ledger: Ledger, nodes: tuple[Node | None, Node | None]) -> None:
-    dropouts: Any = nodes
-    first, second = (x and (x.op.kind, round(x.op.rate, 6), _draws(x)) for x in dropouts)
+    first, second = (node and _effect(node) for node in nodes)
     if first != second:
         values = _dropout_text(nodes[0], None), _dropout_text(nodes[1], None)
         fixes = (

@@ -12,6 +12,7 @@ from convtwin.layouts.graph.core import Graph, Node, Value, Weight
 from convtwin.layouts.pairing.anchors import LAYERS, is_arithmetic, stored_behind
 from convtwin.twins.recompute import NotComputable, behind, compute
 
+Cells = dict[Value, np.ndarray]
 _MAX_STEPS = 4
 # By the number of weights: what they may be, beside the mean and the variance.
 _ROLES: dict[int, list[tuple[str, ...]]] = {
@@ -100,24 +101,39 @@ def _as_batch_norm(graph: Graph, chain: list[Node]) -> Node | None:
         return None
     random = np.random.default_rng(0)
     # Small, so that an epsilon shows beside the variance.
-    cells = dict(zip((x, *weights), 1e-3 + 1e-3 * random.random((5, size)), strict=False))
-    given: dict[Value, np.ndarray] = {w: cells[w].reshape(w.shape) for w in weights}
-    given[x] = cells[x].reshape([size if i == axis else 1 for i in range(x.rank)])
-    try:
-        actual = compute(graph, y, given.get).ravel()
-    except NotComputable:
-        return None
+    small: Cells = dict(zip((x, *weights), 1e-3 + 1e-3 * random.random((5, size)), strict=False))
+
+    def actual(cells: Cells) -> np.ndarray:
+        given: Cells = {w: cells[w].reshape(w.shape) for w in weights}
+        given[x] = cells[x].reshape([size if i == axis else 1 for i in range(x.rank)])
+        return compute(graph, y, given.get).ravel()
+
     guesses = itertools.product(
         _ROLES[len(weights)], itertools.permutations(weights), _numbers(graph, x, y)
     )
-    for roles, order, epsilon in guesses:
-        held = dict(zip((*roles, "mean", "variance"), map(cells.__getitem__, order), strict=True))
-        normal = (cells[x] - held["mean"]) / np.sqrt(held["variance"] + epsilon)
-        if np.allclose(actual, normal * held.get("gamma", 1) + held.get("beta", 0), 1e-9, 1e-14):
-            op = ops.BatchNorm(axis, _as_typed(epsilon), 0, "gamma" in held, "beta" in held)
-            vectors = (weight.reshaped((size,)) for weight in order)
-            return replace(chain[-1], op=replace(op, frozen=True), inputs=(x, *vectors))
+    try:
+        result = actual(small)
+        for roles, order, epsilon in guesses:
+            held = dict(zip((*roles, "mean", "variance"), order, strict=True))
+            if not _is_batch_norm(result, small, x, held, epsilon):
+                continue
+            # Large and negative too, where a clip or an absolute value would show.
+            large = {v: a * (1e4 if v is held["variance"] else -1e4) for v, a in small.items()}
+            if _is_batch_norm(actual(large), large, x, held, epsilon):
+                op = ops.BatchNorm(axis, as_typed(epsilon), 0, "gamma" in held, "beta" in held)
+                vectors = (weight.reshaped((size,)) for weight in order)
+                return replace(chain[-1], op=replace(op, frozen=True), inputs=(x, *vectors))
+    except NotComputable:
+        return None
     return None
+
+
+def _is_batch_norm(
+    result: np.ndarray, cells: Cells, x: Value, roles: dict[str, Weight], epsilon: float
+) -> bool:
+    held = {role: cells[weight] for role, weight in roles.items()}
+    normal = (cells[x] - held["mean"]) / np.sqrt(held["variance"] + epsilon)
+    return np.allclose(result, normal * held.get("gamma", 1) + held.get("beta", 0), 1e-9, 1e-14)
 
 
 def _numbers(graph: Graph, x: Value, y: Value) -> list[float]:
@@ -128,6 +144,6 @@ def _numbers(graph: Graph, x: Value, y: Value) -> list[float]:
     return [*(number for number in found if number > 0), 0.0]
 
 
-def _as_typed(number: float) -> float:
+def as_typed(number: float) -> float:
     """1e-05 for the float32 that is nearest to it."""
     return float(f"{number:.7g}")

@@ -13,6 +13,7 @@ from convtwin.layouts.graph.indexing import WHOLE
 from convtwin.layouts.graph.ops import Ints
 from convtwin.layouts.graph.simplify import simplify
 from convtwin.twins.forms.cell_loops import with_recurrent_layers
+from convtwin.twins.forms.instance_norms import as_instance_norm, into_norm
 from convtwin.twins.forms.norm_formulas import as_variance, with_batch_norms
 from convtwin.twins.forms.products import (
     as_division,
@@ -29,6 +30,7 @@ class Reading:
 
     forms: Mapping[str, Form] = field(default_factory=dict)  # for layers, by their first weights
     gathered: bool = False  # layers that it writes out as a formula or a loop are seen whole
+    instance_norms: bool = False  # and so are those, since its twin's have no weights
     input_orders: Mapping[int, Ints] = field(default_factory=dict)
     channel_axes: Mapping[str, int | None] = field(default_factory=dict)  # of inputs and outputs
 
@@ -46,6 +48,8 @@ def normal_form(graph: Graph, reading: Reading) -> Graph:
         graph = simplify(_rewritten(graph, from_part))
     if (apart := _rewritten(graph, _frames_apart)) is not graph:
         graph = fold_flatten_order(apart)
+    if reading.instance_norms:
+        graph = _rewritten(graph, as_instance_norm, into_norm, into_norm)
     graph = _rewritten(graph, _with_slice, with_plain_letters)
     return _with_input_orders(graph, reading.input_orders)
 

@@ -95,12 +95,25 @@ def _as_dense(b: Builder, node: Node) -> Value | None:
     axis = shapes.channel_axis(node.op.channels_last, x.rank)
     matrix = b.reshape(kernel, (kernel.shape[0], math.prod(kernel.shape[1:])))
     if is_pointwise(node):
+        x = _cells_read(b, x, node)
         return b.moveaxis(b.add(ops.Linear(), b.moveaxis(x, axis, -1), matrix, *bias), -1, axis)
     x = b.moveaxis(x, axis, 1)
-    if x.shape[1:] != kernel.shape[1:] or math.prod(node.output.shape[1:]) != kernel.shape[0]:
+    if x.shape[1:] != kernel.shape[1:] or any(map(any, shapes.resolved_padding(node))):
         return None
     flat = b.reshape(x, (x.shape[0], matrix.shape[1]))
     return b.reshape(b.add(ops.Linear(), flat, matrix, *bias), node.output.shape)
+
+
+def _cells_read(b: Builder, x: Value, node: Node) -> Value:
+    """A 1x1 convolution's padding and stride, as steps before it."""
+    assert isinstance(node.op, ops.Conv)
+    op, pads = node.op, shapes.resolved_padding(node)
+    widths, bounds = [(0, 0)] * x.rank, [WHOLE] * x.rank
+    space = shapes.space_axes(op.channels_last, x.rank)
+    for axis, pad, stride in zip(space, pads, op.stride, strict=True):
+        widths[axis], bounds[axis] = pad, (*WHOLE[:2], stride)
+    x = b.add(ops.Pad(tuple(widths)), x) if any(map(any, pads)) else x
+    return b.add(ops.Slice(tuple(bounds)), x) if max(op.stride) > 1 else x
 
 
 def _written_out(b: Builder, node: Node) -> Value | None:
