@@ -30,7 +30,7 @@ class Source(Protocol):
         """
 
     def size_thresholds(self, inputs: Sequence[np.ndarray]) -> set[float]:
-        """The numbers that its code compares image sizes with, each over the size that met it."""
+        """By how much to scale the image so that a comparison of sizes in its code turns."""
 
 
 class Written(Protocol):

@@ -54,8 +54,10 @@ def test_the_classes_of_a_port_go_after_its_last_copy():
     port = convtwin.to_torch(convtwin.to_keras(small(0, width=13), X))
     name, twin = type(port).__module__, copy.deepcopy(port)
     assert type(twin) is type(port)
+    twin = type(twin)()
     del port
     gc.collect()
+    convtwin.to_torch(convtwin.to_keras(small(0, width=14), X))
     assert "def forward" in inspect.getsource(type(twin))
     kind = weakref.ref(type(twin))
     del twin

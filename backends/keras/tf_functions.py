@@ -45,7 +45,11 @@ def named(symbol: str) -> Function:
         raise Unsupported(f"calls tf.{symbol}, which has no known Keras 3 form")
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **{k: v for k, v in kwargs.items() if k != "name" and v is not None})
+        options = {k: v for k, v in kwargs.items() if k != "name" and v is not None}
+        try:
+            return function(*args, **options)
+        except TypeError as error:
+            raise Unsupported(f"calls tf.{symbol} in a form that is not known") from error
 
     return call
 
@@ -73,7 +77,9 @@ def _binary(name: str) -> Function:
 def _reduction(name: str) -> Function:
     def reduce(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         axis = None if axis is None else tuple(np.ravel(axis).tolist())
-        return getattr(_library([x]), name)(x, axis=axis, keepdims=keepdims)
+        if name == "mean" and _is_symbolic(x) and "float" not in x.dtype:
+            raise Unsupported("takes a mean of integers, which TensorFlow truncates")
+        return x if axis == () else getattr(_library([x]), name)(x, axis=axis, keepdims=keepdims)
 
     return reduce
 
@@ -83,7 +89,7 @@ def _shape(x: Any, out_type: Any = None) -> Any:
 
 
 def _reshape(x: Any, shape: Any) -> Any:
-    sizes = list(shape)
+    sizes = [n if isinstance(n, Open) else int(n) for n in shape]
     if Open(is_batch=True) in sizes and -1 in sizes and None not in x.shape[1:]:
         known = math.prod(int(n) for n in sizes if n not in (-1, Open(is_batch=True)))
         sizes[sizes.index(-1)] = math.prod(x.shape[1:]) // known
@@ -171,10 +177,12 @@ def _norm(x: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool = Fal
     return _reduction("sum")(ops.abs(x) ** power, axis, keepdims) ** (1 / power)
 
 
-def _gather(x: Any, indices: Any, axis: int = 0, batch_dims: int = 0) -> Any:
+def _gather(
+    x: Any, indices: Any, validate_indices: Any = None, axis: Any = 0, batch_dims: int = 0
+) -> Any:
     if batch_dims:
         raise Unsupported("gathers with batch_dims, which has no known Keras 3 form")
-    return _library([x, indices]).take(x, *_alike(indices), axis)
+    return _library([x, indices]).take(x, *_alike(indices), axis or 0)
 
 
 def _clip(x: Any, clip_value_min: Any, clip_value_max: Any) -> Any:
@@ -247,7 +255,7 @@ _FUNCTIONS: dict[str, Function] = {
     **{name: _blocks(name) for name in ("depth_to_space", "space_to_depth")},
     **dict.fromkeys(("max_pool", "max_pool2d"), _pool(keras.layers.MaxPooling2D)),
     **dict.fromkeys(("avg_pool", "avg_pool2d"), _pool(keras.layers.AveragePooling2D)),
-    **dict.fromkeys(("identity", "convert_to_tensor"), lambda x, **_: x),
+    **dict.fromkeys(("identity", "convert_to_tensor"), lambda x, *_, **__: x),
     "reduce_variance": _reduction("var"),
     "swish": ops.silu,
     "gelu": lambda x, approximate=False: ops.gelu(x, approximate),
@@ -278,7 +286,7 @@ _FUNCTIONS: dict[str, Function] = {
     "flip_up_down": lambda x: ops.flip(x, -3),
     "rgb_to_grayscale": lambda x: ops.image.rgb_to_grayscale(x, "channels_last"),
     "grayscale_to_rgb": lambda x: ops.repeat(x, 3, -1),
-    "moments": lambda x, axes, keepdims=False: tuple(
+    "moments": lambda x, axes, shift=None, keepdims=False: tuple(
         _reduction(name)(x, axes, keepdims) for name in ("mean", "var")
     ),
     "einsum": lambda equation, *inputs: ops.einsum(equation, *_alike(*inputs)),

@@ -35,5 +35,5 @@ def refuse_if_shifted(op: ops.Conv | ops.Pool, *inputs: Value) -> None:
 
 @functools.cache
 def _shifts_here() -> bool:
-    row = np.float32([0, 1, 2]).reshape(1, 3, 1, 1, 1)
+    row = np.arange(3, dtype="float32").reshape(1, 3, 1, 1, 1)
     return bool(keras.ops.max_pool(row, 1, 3, "same", "channels_last")[0, 0, 0, 0, 0])

@@ -1,9 +1,9 @@
-"""What a trace shows of a smaller batch, without running the model again."""
+"""What traces show of other batch sizes, without running the model again."""
 
 from dataclasses import replace
 
 from convtwin.layouts.graph import ops
-from convtwin.layouts.graph.core import Node, Port, Value
+from convtwin.layouts.graph.core import Graph, Node, Port, Value, Weight, permuted
 from convtwin.layouts.graph.trace import Trace
 
 
@@ -31,6 +31,25 @@ def first_sample(trace: Trace) -> Trace | None:
     nodes = tuple(Node(n.op, swapped(n.inputs), swapped(n.outputs), n.site) for n in graph.nodes)
     graph = replace(graph, nodes=nodes, inputs=ports(graph.inputs), outputs=ports(graph.outputs))
     return Trace(graph, [x[:1] for x in trace.inputs], [y[:1] for y in trace.outputs], {})
+
+
+def mixes_samples(a: Graph, b: Graph) -> bool:
+    """Whether traces at two batch sizes reduce over the batch, or compute with its size."""
+    for first, second in zip(a.nodes, b.nodes, strict=False):
+        if type(first.op) is not type(second.op):
+            return False
+        x, y = first.inputs, second.inputs
+        if isinstance(op := first.op, ops.Reduce) and op == second.op and x[0].rank == y[0].rank:
+            if permuted(x[0].shape, op.axes) != permuted(y[0].shape, op.axes):
+                return True
+        elif isinstance(op, ops.Elementwise) and _numbers(x) != _numbers(y):
+            return True
+    return False
+
+
+def _numbers(operands: tuple[Value, ...]) -> list[bytes]:
+    fixed = (x for x in operands if isinstance(x, Weight) and x.is_constant)
+    return [x.read().tobytes() for x in fixed if x.shape == (1,) * x.rank]
 
 
 def _is_per_sample(node: Node) -> bool:

@@ -1,5 +1,7 @@
 """A port freezes, unfreezes and trains as its source would."""
 
+import random
+
 import keras
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from torch import nn
 
 import convtwin
 from support.torch_models import Net
-from support.twin_checks import functional, last, noise
+from support.twin_checks import assert_same_output, functional, last, noise, same_bits, weights_of
 
 X = noise(4, 3, 8, 8)
 
@@ -136,3 +138,45 @@ def test_other_training_code_is_named_and_changes_nothing(caplog):
     np.testing.assert_array_equal(convtwin.to_keras(module, X)(last(X)), 2 * last(X))
     assert "What Noisy's own code does only in training is left out" in caplog.text
     assert module.steps == 0
+
+
+def test_the_port_never_follows_a_training_branch(caplog):
+    class Capped(nn.Module):
+        def forward(self, x):
+            cap = 6.0
+            if self.training:
+                x, cap = F.dropout(x), 20.0
+            return torch.minimum(x, torch.tensor(cap))
+
+    class SkipsAtTimes(nn.Module):
+        def forward(self, x):
+            if self.training:
+                x = F.dropout(x)
+                if random.random() < 0.3:
+                    return x
+            return x + 1
+
+    assert np.max(convtwin.to_keras(Capped(), X)(100 * last(X))) == 6
+    assert "Capped's own code" in caplog.text
+    for _ in range(12):
+        np.testing.assert_array_equal(convtwin.to_keras(SkipsAtTimes(), X)(last(X)), last(X) + 1)
+
+
+def test_training_code_does_not_reach_the_source():
+    class Distilled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.student, self.teacher, self.seen = nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1), set()
+
+        def forward(self, x):
+            if self.training:
+                self.seen.add(len(x))
+                self.teacher.requires_grad_(False)
+                torch._foreach_mul_(list(self.teacher.parameters()), 0.9)
+            return self.student(x) + self.teacher(x)
+
+    module = Distilled()
+    before = weights_of(module)
+    assert_same_output(module, convtwin.to_keras(module, X), X)
+    assert same_bits(weights_of(module), before)
+    assert all(p.requires_grad for p in module.parameters()) and not module.seen

@@ -19,6 +19,11 @@ X = noise(2, 3, 32, 32)
         lambda x: min(x.shape[2:]) < 16,
         lambda x: x.size(2) * x.size(3) > 200_000,
         lambda x: x.shape[3] // 8 > 40,
+        lambda x: 300 / max(x.shape[2:]) < 1,
+        lambda x: 300 - x.shape[2] < 0,
+        lambda x: 300 > x.shape[2] > 200,
+        lambda x: x.flatten(2).mT.shape[1] > 90_000,
+        lambda x: x.shape[2] > x.shape[3],
     ],
 )
 def test_a_branch_on_the_size_is_refused(test):
@@ -26,6 +31,18 @@ def test_a_branch_on_the_size_is_refused(test):
     with pytest.raises(convtwin.UnsupportedError, match="takes different paths"):
         convtwin.to_keras(module, X, dynamic=True)
     assert_same_output(module, convtwin.to_keras(module, X), X)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + x.view(min(len(x), 4), -1, *x.shape[1:]).var(0, correction=0).mean(),
+        lambda x: x / min(len(x), 16),
+    ],
+)
+def test_groups_of_samples_are_refused_where_a_larger_batch_would_differ(function):
+    with pytest.raises(convtwin.ConvtwinError):
+        convtwin.to_keras(Net(lambda _, x: function(x)), X)
 
 
 def test_a_guard_is_no_branch():

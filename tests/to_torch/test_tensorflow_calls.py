@@ -48,6 +48,8 @@ FUNCTIONS = {
     "resize": lambda x, _: tf.image.resize(images=x, size=tf.shape(x)[1:3] * 2),
     "shuffle": lambda x, _: tf.nn.depth_to_space(tf.nn.leaky_relu(x), 2),
     "constant": lambda x, _: tf.multiply(x, tf.constant([1.0, 2, 3, 4])) - tf.ones([4]),
+    "gather": lambda x, _: tf.gather(x, [2, 0], None, 3),
+    "stacked_shape": lambda x, _: tf.reshape(x, tf.stack([-1, tf.reduce_prod(tf.shape(x)[1:])])),
     "halves": lambda x, _: tf.maximum(*tf.split(tf.transpose(x, [0, 2, 1, 3]), 2, axis=-1)),
 }
 
@@ -58,6 +60,14 @@ def test_the_port_agrees_and_trains(name):
     port = convtwin.to_torch(model)
     assert_same_output(model, port, noise(3, 4, 6, 5))
     assert [p.numel() for p in port.parameters() if p.requires_grad] == [72]
+
+
+def test_a_mean_of_integers_is_refused():
+    def rare(x, _):
+        return x + tf.cast(tf.reduce_mean(tf.cast(x > 8, tf.int32)), tf.float32)
+
+    with pytest.raises(convtwin.UnsupportedError, match="mean of integers"):
+        convtwin.to_torch(functional((4, 6, 5), Custom(rare)))
 
 
 def test_tensorflow_is_left_as_it_was():

@@ -61,6 +61,8 @@ def _function(op: str, attributes: dict[str, Any]) -> Function:
             return lambda *operands: named(_FUNCTIONS.get(op, "add_n"))(operands, **options)
         case "Split":
             return lambda axis, x: named("split")(x, attributes["num_split"], axis)
+        case "Gather":
+            return lambda x, indices, axis=0: named("gather")(x, indices, axis=axis)
         case "SplitV":
             return named("split")
         case "Pad":

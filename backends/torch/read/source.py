@@ -1,6 +1,5 @@
 """A PyTorch module and its example, ready to be traced."""
 
-import functools
 import inspect
 import itertools
 from collections.abc import Sequence, Set
@@ -20,7 +19,8 @@ from convtwin.backends.torch.read.training import rehearse
 from convtwin.backends.torch.read.untouched import at_inference, tensors_of
 from convtwin.layouts.errors import ConvtwinError, ExampleError
 from convtwin.layouts.graph import trees
-from convtwin.layouts.graph.core import Value
+from convtwin.layouts.graph.core import Graph, Value
+from convtwin.layouts.graph.dropouts import with_dropout_of
 from convtwin.layouts.graph.trace import Keep, Trace
 
 
@@ -46,19 +46,21 @@ class TorchSource:
         dtypes = [dtype_name(tensor.dtype) for tensor in state if tensor.is_floating_point()]
         self.example = [_in_dtype_of_model(array, dtypes) for array in arrays.values()]
         self.open_axes: list[tuple[int, ...]] = [()] * len(arrays)
-        self._with_dropout: set[type] | None = None  # classes that drop in a training branch
-        self._notes: list[str] = []
+        self._rehearsals: dict[bool, tuple[Graph | None, list[str]]] = {}
 
     def trace(
         self, inputs: Sequence[np.ndarray], keep_tensors: Keep = False, follow_buffers: bool = False
     ) -> Trace:
-        run = functools.partial(self._trace, inputs, keep_tensors, follow_buffers)
-        trace = run(self._with_dropout or set())
-        if self._with_dropout is None:
-            trial = functools.partial(self._trace, inputs, False, follow_buffers)
-            self._with_dropout, self._notes = rehearse(self.module, trace, trial)
-            trace = run(self._with_dropout) if self._with_dropout else trace
-        return replace(trace, graph=replace(trace.graph, notes=(*trace.graph.notes, *self._notes)))
+        def trial(module: nn.Module, in_training: Set[type]) -> Trace:
+            source = TorchSource(module, self._arguments)
+            return source._trace(inputs, False, follow_buffers, in_training)
+
+        trace = self._trace(inputs, keep_tensors, follow_buffers, set())
+        if follow_buffers not in self._rehearsals:
+            self._rehearsals[follow_buffers] = rehearse(self.module, trace, trial)
+        trained, notes = self._rehearsals[follow_buffers]
+        graph = with_dropout_of(trained, trace.graph) if trained else trace.graph
+        return replace(trace, graph=replace(graph, notes=(*graph.notes, *notes)))
 
     def size_thresholds(self, inputs: Sequence[np.ndarray]) -> set[float]:
         tensors = [to_tensor(array).to(self.device) for array in inputs]

@@ -4,56 +4,82 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+_SCALES = 2 ** np.linspace(-8, 8, 513)  # of the image, with 1 in the middle
+
 
 class Thresholds(TorchFunctionMode):
-    """Inside it, the spatial sizes of tensors note what they are compared with."""
+    """Inside it, the sizes of tensors note at which scales a comparison would turn."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.ratios: set[float] = set()  # each bound, over the size that met it
+        self.ratios: set[float] = set()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        def watched(axis: int, size: int) -> int:
+            return _Int.of(size, size * _SCALES, self.ratios) if axis else size
+
         result = func(*args, **kwargs or {})
         if isinstance(result, torch.Size):
-            return torch.Size([*result[:2], *(_Size(n, self.ratios) for n in result[2:])])
+            return torch.Size([watched(*found) for found in enumerate(result)])
         if func is torch.Tensor.size:
-            axis = args[1] if args[1:] else kwargs["dim"]
-            return _Size(result, self.ratios) if axis % args[0].ndim > 1 else result
+            return watched((args[1] if args[1:] else kwargs["dim"]) % args[0].ndim, result)
+        if func is torch.Tensor.numel:
+            return watched(1, result)
         return result
 
 
-def _computing(operation: Callable[[Any, Any], Any]) -> Any:
-    def compute(self: "_Size", other: Any) -> Any:
-        result = operation(int(self), int(other) if isinstance(other, _Size) else other)
-        return _Size(result, self.ratios) if type(result) is int else result
+def _following(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
+    def in_order(own: Any, other: Any) -> Any:
+        return operation(other, own) if reflected else operation(own, other)
 
-    return compute
+    def apply(self: "_Scaled", other: Any) -> Any:
+        result = in_order(_plain(self), _plain(other))
+        if type(result) not in (bool, int, float) or not isinstance(other, int | float):
+            return result
+        with np.errstate(all="ignore"):
+            scaled = in_order(self.scaled, getattr(other, "scaled", other))
+        if type(result) is not bool:
+            return (_Int if type(result) is int else _Float).of(result, scaled, self.ratios)
+        turned = _SCALES[scaled != result]
+        self.ratios.update([*turned[turned < 1][-1:], *turned[turned > 1][:1]])
+        return result
+
+    return apply
 
 
-def _comparing(operation: Callable[[Any, Any], Any]) -> Any:
-    def compare(self: "_Size", bound: Any) -> Any:
-        if type(bound) in (int, float) and bound > 1 and int(self) > 0:
-            self.ratios.add(bound / int(self))
-        return operation(int(self), int(bound) if isinstance(bound, _Size) else bound)
-
-    return compare
+def _plain(number: Any) -> Any:
+    return number.real if isinstance(number, _Int | _Float) else number
 
 
-class _Size(int):
+class _Scaled:
+    """A number that knows what it would be at each scale."""
+
+    scaled: np.ndarray
     ratios: set[float]
 
-    def __new__(cls, number: int, ratios: set[float] | None = None) -> "_Size":
-        size = super().__new__(cls, number)
-        size.ratios = set() if ratios is None else ratios
-        return size
+    @classmethod
+    def of(cls: Any, number: float, scaled: np.ndarray, ratios: set[float]) -> Any:
+        made = cls(number)
+        made.scaled, made.ratios = scaled, ratios
+        return made
 
-    __add__ = __radd__ = _computing(operator.add)
-    __mul__ = __rmul__ = _computing(operator.mul)
-    __sub__, __floordiv__ = _computing(operator.sub), _computing(operator.floordiv)
-    __lt__, __le__ = _comparing(operator.lt), _comparing(operator.le)
-    __gt__, __ge__ = _comparing(operator.gt), _comparing(operator.ge)
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow"):
+    setattr(_Scaled, f"__{_name}__", _following(getattr(operator, _name)))
+    setattr(_Scaled, f"__r{_name}__", _following(getattr(operator, _name), reflected=True))
+for _name in ("lt", "le", "gt", "ge"):
+    setattr(_Scaled, f"__{_name}__", _following(getattr(operator, _name)))
+
+
+class _Int(_Scaled, int):
+    pass
+
+
+class _Float(_Scaled, float):
+    pass

@@ -25,6 +25,11 @@ class Lease:
             scope = {"loader": loader, "source": source, "name": type(instance).__name__}
             return eval, (_REBUILD, scope), instance.__getstate__()
 
+        def new(kind: Any, *args: Any, **kwargs: Any) -> Any:
+            instance, alive = object.__new__(kind), itself()
+            return alive.hold(instance) if alive else instance
+
+        itself = weakref.ref(self)
         self.module = module = types.ModuleType(name)
         module.__file__ = file = f"{name}.py"
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
@@ -32,7 +37,8 @@ class Lease:
         for kind in vars(module).values():
             if isinstance(kind, type) and kind.__module__ == name:
                 kind.__reduce_ex__ = reduce  # type: ignore[method-assign, assignment]
-        vars(module)["_lease"], sys.modules[name] = weakref.ref(self), module
+                kind.__new__ = staticmethod(new)  # type: ignore[assignment]
+        vars(module)["_lease"], sys.modules[name] = itself, module
 
     def hold(self, instance: Any) -> Any:
         weakref.finalize(instance, id, self)  # only to keep the lease for as long

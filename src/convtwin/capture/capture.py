@@ -10,7 +10,7 @@ from convtwin.backends.protocols import Source
 from convtwin.capture import probes
 from convtwin.layouts.errors import ExampleError, UnsupportedError
 from convtwin.layouts.graph import boundary, ops
-from convtwin.layouts.graph.batches import first_sample
+from convtwin.layouts.graph.batches import first_sample, mixes_samples
 from convtwin.layouts.graph.core import Graph, Problem, Site
 from convtwin.layouts.graph.generalise import first_difference, generalise
 from convtwin.layouts.graph.simplify import simplify
@@ -57,8 +57,12 @@ def capture(
             )
             raise UnsupportedError(first.graph.name, [Problem(Site(), "The model", why)])
         traces = [first, other]
+    base = traces[-1]
+    if mixes_samples(first.graph, base.graph):  # perhaps in groups, whose size shows only there
+        large = (probes.like(example, shapes, 3) for shapes in probes.large_batches(example))
+        traces += filter(None, [_first_that_runs(source, large)])
     if dynamic or any(source.open_axes):
-        traces += _at_other_sizes(source, example, traces[-1], dynamic, channel_axes)
+        traces += _at_other_sizes(source, example, base, dynamic, channel_axes)
     for trace in traces[1:]:
         if site := first_difference(first.graph, trace.graph):
             if problems := [*first.graph.problems, *trace.graph.problems]:

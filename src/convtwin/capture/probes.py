@@ -42,6 +42,12 @@ def first_samples(example: Sequence[np.ndarray], count: int) -> Inputs:
     return [x[: shape[0]] if shape else x for x, shape in zip(example, shapes, strict=True)]
 
 
+def large_batches(example: Sequence[np.ndarray]) -> list[Shapes]:
+    """To be tried until the model takes one. The first has many divisors."""
+    sizes = (48, 32, 12, 8, 5) if example[0][:1].size <= _MOST_CELLS // 16 else (12, 8, 5)
+    return [at_batch(example, size) for size in sizes]
+
+
 def led_by(example: Sequence[np.ndarray], probe: Inputs) -> Inputs:
     """The probe with the example's first sample in the place of its own, unless that is blank."""
     return [
@@ -83,14 +89,15 @@ def odd_sizes(shapes: Shapes, axes: Axes) -> Iterator[list[Shapes]]:
     def nudged(step: int) -> Shapes:
         return _resized(shapes, axes, lambda n, place: max(n + step * (place + 1), 1))
 
-    for sign in (1, -1):
-        yield [*(_near_multiple(shapes, axes, sign * n) for n in (1, 2, 4, 8)), nudged(sign)]
+    # The far sizes are wider than tall, so the last of these is taller than wide.
+    for sign, order in ((1, axes), (-1, [free[::-1] for free in axes])):
+        yield [*(_near_multiple(shapes, order, sign * n) for n in (1, 2, 4, 8)), nudged(sign)]
 
 
 def across_thresholds(
     shapes: Shapes, axes: Axes, ratios: Collection[float]
 ) -> Iterator[list[Shapes]]:
-    """Such lists past the highest and the lowest threshold in reach."""
+    """Such lists past the highest two thresholds in reach, and past the lowest."""
 
     def scaled(ratio: float, unit: int) -> Shapes:
         def size(n: int) -> int:
@@ -103,10 +110,10 @@ def across_thresholds(
         pairs = zip(scaled(ratio, 1), axes, strict=True)
         return all(math.prod(shape[i] for i in free) <= _MOST_CELLS for shape, free in pairs)
 
-    # What was compared may be an area.
-    above = [r for ratio in ratios if ratio >= 1 for r in (ratio, ratio**0.5) if in_reach(r)]
-    below = [ratio for ratio in ratios if ratio <= 1]
-    for ratio in [*sorted(above)[-1:], *(ratio * 0.99 for ratio in sorted(below)[:1])]:
+    # The length of a row of tokens grows like an area.
+    above = {r if in_reach(r) else r**0.5 for r in ratios if r >= 1 and in_reach(r**0.5)}
+    below = [ratio for ratio in ratios if ratio < 1]
+    for ratio in [*sorted(above)[-2:], *sorted(below)[:1]]:
         yield [scaled(ratio, unit) for unit in ((32, 1) if ratio >= 1 else (1, 8, 32))]
 
 
