@@ -10,6 +10,7 @@ import keras
 from keras.tree import flatten
 
 from convtwin.backends.keras import private
+from convtwin.backends.keras.messages import summary_of
 from convtwin.backends.keras.read import training
 from convtwin.backends.keras.read.registry import Context
 from convtwin.backends.keras.read.stand_ins import stand_in
@@ -92,10 +93,8 @@ def _cause(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     if any(frame.name == "while_loop" for frame in frames):
         return private.CONTROL_FLOW
-    text = str(error)
-    summary = next((line for line in text.splitlines() if line.strip()), "").split(". ")[0]
-    unknown = f"is not built on keras.ops alone ({type(error).__name__}: {summary})"
-    return next((cause for sign, cause in _CAUSES.items() if sign in text), unknown)
+    unknown = f"is not built on keras.ops alone ({summary_of(error).split('. ')[0]})"
+    return next((cause for sign, cause in _CAUSES.items() if sign in str(error)), unknown)
 
 
 def _users_line(file: str, line: int | None) -> str:

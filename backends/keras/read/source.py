@@ -12,6 +12,7 @@ import numpy as np
 from convtwin.backends.keras import private
 from convtwin.backends.keras.arrays import to_numpy
 from convtwin.backends.keras.eager import full_precision
+from convtwin.backends.keras.messages import summary_of
 from convtwin.backends.keras.read.symbols import Held, ModelFailed
 from convtwin.backends.keras.read.walker import Walker, has_only_stock_layers
 from convtwin.layouts.errors import ConvtwinError, ExampleError, UnsupportedError
@@ -103,10 +104,10 @@ class KerasSource:
             raise UnsupportedError(self.model.name, [Problem(Site(), "It", str(why))]) from why
         except ModelFailed as failure:
             shapes = ", ".join(f"{array.dtype} {array.shape}" for array in inputs)
-            error = failure.__cause__
+            error = failure.__cause__ or failure
             raise ExampleError(
                 f"{self.model.name} does not run on an input of {shapes}: {failure} raised "
-                f"{type(error).__name__}: {error}"
+                f"{summary_of(error)}"
             ) from error
         return walker.b.finish(
             self.model.name,

@@ -2,7 +2,6 @@
 
 import operator
 import random
-import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,7 @@ from convtwin.backends.codegen.syntax import Member
 from convtwin.backends.keras import private
 from convtwin.backends.keras.arrays import to_numpy, to_tensor
 from convtwin.backends.keras.eager import full_precision, without_compiling
+from convtwin.backends.keras.messages import summary_of
 from convtwin.backends.keras.write.source import WEIGHTS_FILE, KerasSourceFile
 from convtwin.backends.keras.write.writer import KerasWriter
 from convtwin.backends.protocols import Tap
@@ -55,9 +55,7 @@ class KerasPort:
                 raise self._refusal(Site(pending[0].scope if pending else ()), error) from error
 
     def _refusal(self, site: Site, error: Exception) -> UnsupportedError:
-        lines = re.sub(r"\x1b\[\d+m|\{\{.*?\}\}", "", str(error)).strip().splitlines() or [""]
-        reason = next((x for x in lines if x and not x.startswith("Exception enc")), lines[0])
-        why = f"is more than Keras can do ({type(error).__name__}: {reason.strip():.300})"
+        why = f"is more than Keras can do ({summary_of(error)})"
         return UnsupportedError(self._graph.name, [Problem(site, "This step", why)])
 
     @cached_property

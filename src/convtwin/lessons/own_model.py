@@ -26,7 +26,8 @@ def feature_maps(model: Any, example: Any) -> Handout:
 
     with ONE_AT_A_TIME:
         source = source_of(model, example)
-        trace = source.trace([x[:1] for x in source.example], True)
+        lone_image = source.framework == "PyTorch" and source.example[0].shape[:-2] == (3,)
+        trace = source.trace([x[None] if lone_image else x[:1] for x in source.example], True)
     figures = [_figure(node, batch[0]) for node, batch in _window_outputs(trace)]
     if not figures:
         raise ConvtwinError(f"{trace.graph.name} has no 2-D convolution or pool to draw.")
