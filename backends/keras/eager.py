@@ -1,4 +1,4 @@
-"""How TensorFlow is set while a model runs to be checked."""
+"""How TensorFlow is set, and how we set it while a model runs to be checked."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,6 +6,15 @@ from contextlib import ExitStack, contextmanager
 import keras
 
 from convtwin.layouts.graph.core import Value
+
+
+def uses_onednn() -> bool:
+    """TensorFlow turns it on for some processors only."""
+    if keras.backend.backend() != "tensorflow":
+        return False
+    from tensorflow.python.util import _pywrap_util_port
+
+    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 @contextmanager

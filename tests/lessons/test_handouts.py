@@ -54,6 +54,13 @@ def test_twins_draw_the_maps_that_their_layers_compute(activation):
     assert module.training
 
 
+def test_an_image_needs_no_batch_axis():
+    layer, image = nn.Conv2d(3, 2, 3), torch.rand(3, 8, 8)
+    assert (
+        feature_maps(layer, image)._repr_html_() == feature_maps(layer, image[None])._repr_html_()
+    )
+
+
 def test_a_model_without_feature_maps_is_refused():
     with pytest.raises(convtwin.ConvtwinError, match="no 2-D convolution or pool"):
         feature_maps(nn.Linear(3, 2), torch.ones(1, 3))

@@ -9,6 +9,7 @@ from keras import layers
 from torch import nn
 
 import convtwin
+from convtwin.backends.keras.write import tuning
 from support.torch_models import Net
 from support.twin_checks import assert_same_output, functional, noise, randomised
 
@@ -87,7 +88,9 @@ def test_working_in_place_spares_inputs_and_outputs(tmp_path):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_keras_gets_the_forms_that_tensorflow_fuses(dynamic):
+def test_keras_gets_the_forms_that_onednn_fuses(dynamic, monkeypatch):
+    monkeypatch.setattr(tuning, "uses_onednn", lambda: True)
+
     def forward(m, x):
         x = torch.cat([x, nn.functional.silu(m.conv(x))], 1)
         return m.out(nn.functional.gelu(m.dense(m.norm(x).relu().permute(0, 2, 3, 1))))
@@ -99,3 +102,12 @@ def test_keras_gets_the_forms_that_tensorflow_fuses(dynamic):
     assert len(port.get_layer("dense").output.shape) == (4 if dynamic else 2)
     expected = module(torch.from_numpy(X)).detach()
     np.testing.assert_allclose(port(np.moveaxis(X, 1, -1)), expected, atol=1e-5)
+
+
+def test_without_onednn_the_sixth_of_a_hard_swish_folds(monkeypatch):
+    monkeypatch.setattr(tuning, "uses_onednn", lambda: False)
+    steps = nn.Conv2d(4, 5, 1), nn.Hardswish(), nn.Conv2d(5, 3, 3, padding=1)
+    module = randomised(nn.Sequential(*steps), X)
+    port = convtwin.to_keras(module, X, fuse=True)
+    assert "ReLU" in kinds(port) and kinds(port).count("Multiply") == 1
+    assert_same_output(module, port, 3 * X)

@@ -1,13 +1,16 @@
-"""For inference only: the forms in which TensorFlow runs a layer and its activation as one."""
+"""For inference only: the forms of a layer and its activation that TensorFlow runs fastest.
+
+They depend on whether it uses oneDNN on this processor. Each is right on any.
+"""
 
 import math
 from dataclasses import replace
 
+from convtwin.backends.keras.eager import uses_onednn
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.builder import Builder
 from convtwin.layouts.graph.core import Graph, Node, Value, constant, is_fixed
-from convtwin.layouts.graph.fuse import as_affine
-from convtwin.layouts.graph.simplify import simplify
+from convtwin.layouts.graph.fuse import as_affine, fused
 
 
 def tuned(graph: Graph) -> Graph:
@@ -19,7 +22,7 @@ def tuned(graph: Graph) -> Graph:
             b.nodes[-1] = replace(b.nodes[-1], outputs=node.outputs)
         else:
             b.nodes.append(node)
-    return simplify(graph.rebuilt(b.nodes, {}))
+    return fused(graph.rebuilt(b.nodes, {}))
 
 
 def _restated(b: Builder, layer: Node, activation: Node) -> Value | None:
@@ -30,6 +33,10 @@ def _restated(b: Builder, layer: Node, activation: Node) -> Value | None:
     match layer.op, activation.op:
         case ops.Conv(), ops.Elementwise("silu"):
             return b.apply("multiply", b.apply("sigmoid", y), y)
+        case ops.Conv(), ops.Elementwise("hard_swish") if not uses_onednn():
+            # The sixth then folds into the next layer.
+            gated = b.apply("multiply", b.apply("relu6", b.apply("add", y, 3.0)), y)
+            return b.apply("multiply", gated, 1 / 6)
         case ops.Linear(), ops.Elementwise("gelu" | "gelu_tanh" | "relu"):
             if y.rank < 3 or not is_fixed(y.shape[1:]):
                 return None
@@ -37,7 +44,7 @@ def _restated(b: Builder, layer: Node, activation: Node) -> Value | None:
             rows = b.add(layer.op, b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), *held)
             b.site = activation.site
             return b.reshape(b.add(activation.op, rows), y.shape)
-        case ops.BatchNorm(), ops.Elementwise("relu" | "relu6"):
+        case ops.BatchNorm(), ops.Elementwise("relu" | "relu6") if uses_onednn():
             if y.rank != 4 or not (step := as_affine(layer, 3)):
                 return None
             b.site, ones = layer.site, (1, 1)
