@@ -25,7 +25,7 @@ _CACHE_LINE_BYTES = 64
 _ROUND_STRIDE_BYTES = 1024
 _SHORT_ROW = 7
 _FEW_ROWS = 32
-_FEW_CELLS = 2**22
+_QUICK_BYTES = 8 * 10**6
 
 
 def transposed_copy(x: Array, order: Sequence[int]) -> Array:
@@ -102,7 +102,7 @@ def _has_round_stride(x: Array) -> bool:
 
 def _is_quick(x: Array) -> bool:
     """Each row stays in the cache as it is, and a second thread would cost what it saves."""
-    return x.shape[-1] * abs(x.strides[-1]) <= 4 * _TILE_BYTES and x.size < _FEW_CELLS
+    return x.shape[-1] * abs(x.strides[-1]) <= 4 * _TILE_BYTES and x.nbytes < _QUICK_BYTES
 
 
 def _copy(source: Array, target: Array, size: list[int], pending: Iterable[Tile]) -> None:

@@ -128,7 +128,7 @@ def test_any_view_is_copied_exactly_by_every_route(data, shape):
         "_LARGE_BYTES": data.draw(st.sampled_from([0, 2**22])),
         "_ROUND_STRIDE_BYTES": data.draw(st.sampled_from([1, 512])),
         "_FEW_ROWS": 1,
-        "_FEW_CELLS": 1,
+        "_QUICK_BYTES": 1,
     }
     with mock.patch.multiple(tiling, **limits):
         y = tiling.transposed_copy(x, order)

@@ -7,6 +7,7 @@ import numpy as np
 
 from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.core import Node, permuted
+from convtwin.layouts.tiling import contiguous
 
 # For one layer on identical input. Some float64 kernels are only as exact as float32.
 _TOLERANCES = {"float64": 1e-6, "float32": 2e-5, "float16": 8e-3, "bfloat16": 5e-2}
@@ -23,6 +24,8 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     wide = np.float64 if np.float64 in (actual.dtype, expected.dtype) else np.float32
     wide = wide if "float" in expected.dtype.name else np.float64
     actual, expected = np.asarray(actual, wide), np.asarray(expected, wide)
+    if actual.strides != expected.strides:  # NumPy is slow across two orders
+        actual, expected = contiguous(actual), contiguous(expected)
     with np.errstate(invalid="ignore", over="ignore"):
         difference = _largest(actual - expected)
     if not math.isfinite(difference):
