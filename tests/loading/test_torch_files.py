@@ -6,6 +6,7 @@ import copy
 import os
 import pickle
 import warnings
+import zipfile
 
 import numpy as np
 import pytest
@@ -244,13 +245,26 @@ def test_skipping_a_head_that_the_file_lacks_still_guesses_no_set(path):
         convtwin.load(path, into=network(), skip="2")
 
 
-def test_torchscript_needs_trust(path):
+class Scripted:
+    """Pickles as a TorchScript module does: its attributes are its state."""
+
+    def __init__(self, module):
+        vars(self).update(module._parameters | module._buffers, training=False, plain=torch.ones(1))
+        vars(self).update({name: Scripted(child) for name, child in module.named_children()})
+
+
+def test_torchscript_gives_its_weights_and_runs_nothing(path):
     source = network()
-    with warnings.catch_warnings(action="ignore"), path.open("wb") as file:  # It is deprecated.
-        torch.jit.save(torch.jit.script(source), file)
-    with pytest.raises(UntrustedError, match="TorchScript"):
-        convtwin.load(path, into=network())
-    assert_holds(convtwin.load(path, into=network(), trust=True), source.state_dict())
+    torch.save(Scripted(source), path)
+    code = """class Scripted(Module):
+  __parameters__ = ["weight", "bias", ]
+  __buffers__ = ["running_mean", "running_var", "num_batches_tracked", ]
+"""
+    with zipfile.ZipFile(path, "a") as archive:
+        root = archive.namelist()[0].partition("/")[0]
+        archive.writestr(f"{root}/constants.pkl", pickle.dumps(()))
+        archive.writestr(f"{root}/code/{__name__.replace('.', '/')}.py", code)
+    assert_holds(convtwin.load(path, into=network()), source.state_dict())
 
 
 def flattened(prefix, dot, weights):

@@ -49,7 +49,6 @@ def exported(port):
     return torch.export.export(port, (first(IMAGES[:2]),), dynamic_shapes=sizes).module()
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.trace(_method)?` is (deprecated|not supported)")
 @pytest.mark.parametrize(
     "through",
     [
@@ -58,9 +57,8 @@ def exported(port):
         saved_and_loaded,
         exported,
         torch.fx.symbolic_trace,
-        lambda port: torch.jit.trace(port, first(IMAGES[:1])),
     ],
-    ids=["pickle", "deepcopy", "torch.save", "export", "fx", "jit.trace"],
+    ids=["pickle", "deepcopy", "torch.save", "export", "fx"],
 )
 def test_port_survives(model, port, through):
     assert_close(through(port)(first(IMAGES)), model(IMAGES))

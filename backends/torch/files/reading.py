@@ -1,14 +1,13 @@
 """What each kind of PyTorch file holds, on the CPU."""
 
 import tarfile
-import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import load_file
 
-from convtwin.backends.saved import LoadError, untrusted
+from convtwin.backends.saved import LoadError
+from convtwin.backends.torch.files.torchscript import state_dict
 from convtwin.backends.torch.files.unpickling import unpickle
 
 
@@ -21,14 +20,7 @@ def pickled(path: Path, trust: bool) -> Any:
 
 
 def torchscript(path: Path, trust: bool) -> Any:
-    if not trust:
-        raise untrusted(
-            "it is a TorchScript program",
-            "Where it was made, run torch.save(torch.jit.load(path).state_dict(), 'weights.pt')",
-        )
-    # PyTorch warns that the format is deprecated, which the reader of a file cannot help.
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        return torch.jit.load(file, map_location="cpu").state_dict()
+    return state_dict(path)
 
 
 def safetensors(path: Path, trust: bool) -> Any:

@@ -17,11 +17,14 @@ from convtwin.backends.saved import MAX_CALLS, MAX_NESTING, MAX_WEIGHT_VALUES, L
 
 _LEGACY_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 
+type Parts = tuple[dict[str, Any], dict[str, Any]]  # a module's own weights, and its children
+
 
 class Foreign(dict[Any, Any]):
     """In place of an object of a class that the file names. It keeps items and attributes."""
 
     state: Any = None
+    origin = "", ""  # the module and name of that class
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -43,20 +46,33 @@ class Foreign(dict[Any, Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """Of the module that this stands in for, but for what its own code would add."""
-        weights: dict[str, Any] = {}
-        parts = [("", self)]
-        for prefix, part in parts:
-            if len(parts) > MAX_CALLS or prefix.count(".") > MAX_NESTING:
-                raise LoadError("its pickled module has too many parts, or holds itself.")
-            fleeting = part.state.get("_non_persistent_buffers_set", ())
-            own = {**part.state["_parameters"], **part.state.get("_buffers", {})}
-            weights |= {prefix + name: x for name, x in own.items() if name not in fleeting}
-            parts += [
-                (f"{prefix}{name}.", child)
-                for name, child in part.state["_modules"].items()
-                if isinstance(child, Foreign) and child.is_module
-            ]
-        return weights
+        return weights_of(self, Foreign._parts)
+
+    def _parts(self) -> Parts:
+        fleeting = self.state.get("_non_persistent_buffers_set", ())
+        own = {**self.state["_parameters"], **self.state.get("_buffers", {})}
+        inner = self.state["_modules"].items()
+        return (
+            {name: x for name, x in own.items() if name not in fleeting},
+            {name: x for name, x in inner if isinstance(x, Foreign) and x.is_module},
+        )
+
+
+def weights_of(root: Foreign, parts_of: Callable[[Foreign], Parts]) -> dict[str, Any]:
+    weights: dict[str, Any] = {}
+    modules = [("", root)]
+    for prefix, module in modules:
+        if len(modules) > MAX_CALLS or prefix.count(".") > MAX_NESTING:
+            raise LoadError("its pickled module has too many parts, or holds itself.")
+        own, children = parts_of(module)
+        weights |= {prefix + name: x for name, x in own.items()}
+        modules += [(f"{prefix}{name}.", child) for name, child in children.items()]
+    return weights
+
+
+def unpickle_archive(file: IO[bytes]) -> Any:
+    """Any zip of PyTorch's. `torch.load` turns away those that also hold TorchScript."""
+    return torch.serialization._load(torch.PyTorchFileReader(file), "cpu", _INERT_PICKLE)
 
 
 def unpickle(file: IO[bytes], trust: bool = False) -> Any:
@@ -106,7 +122,7 @@ class _Unpickler(pickle._Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         known = _KNOWN.get(f"{module}.{name}")
-        return known or type("Foreign", (Foreign,), {})
+        return known or type("Foreign", (Foreign,), {"origin": (module, name)})
 
     def _build(self) -> None:
         """The stock instruction would set any attribute of any object, functions included."""

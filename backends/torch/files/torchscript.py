@@ -1,0 +1,39 @@
+"""The weights in a TorchScript archive, which PyTorch no longer opens. Its code is only read."""
+
+import functools
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from convtwin.backends.saved import LoadError
+from convtwin.backends.torch.files.unpickling import Foreign, unpickle_archive, weights_of
+
+_DECLARED = r"^class {}\(Module\):\n  __parameters__ = (.*)\n  __buffers__ = (.*)"
+
+
+def state_dict(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive, path.open("rb") as file:
+        entries = {name.partition("/")[2]: name for name in archive.namelist()}
+
+        @functools.cache
+        def declared(module: str, name: str) -> list[str] | None:
+            """A class's parameters and buffers. The oldest archives do not list them."""
+            entry = entries.get(f"code/{module.replace('.', '/')}.py")
+            code = archive.read(entry).decode() if entry else ""
+            found = re.search(_DECLARED.format(re.escape(name)), code, re.MULTILINE)
+            return re.findall('"(.*?)"', found[0]) if found else None
+
+        def parts(module: Foreign) -> tuple[dict[str, Any], dict[str, Any]]:
+            state = module.state if isinstance(module.state, dict) else {}
+            names = declared(*module.origin)
+            own = {n: x for n, x in state.items() if names is None or n in names}
+            children = {n: x for n, x in state.items() if isinstance(x, Foreign)}
+            return {n: x for n, x in own.items() if torch.is_tensor(x)}, children
+
+        weights = weights_of(unpickle_archive(file), parts)
+    if not weights:
+        raise LoadError("it is a frozen TorchScript program, whose weights have lost their names.")
+    return weights
