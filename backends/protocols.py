@@ -10,7 +10,7 @@ from convtwin.layouts.graph.core import Value
 from convtwin.layouts.graph.trace import Keep, Trace
 
 # Sees each value that a port computes, and may return the array to go on with in its place.
-Tap = Callable[[Value, np.ndarray], np.ndarray | None]
+type Tap = Callable[[Value, np.ndarray], np.ndarray | None]
 
 
 class Source(Protocol):

@@ -1,16 +1,14 @@
 """Users' own layers and functions, each restated in operations that the readers know."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from convtwin.layouts.errors import ConvtwinError
-
-Rewrite = TypeVar("Rewrite", bound=Callable[..., Any])
 
 REWRITES: dict[Any, Callable[..., Any]] = {}
 
 
-def register(target: Any) -> Callable[[Rewrite], Rewrite]:
+def register[Rewrite: Callable[..., Any]](target: Any) -> Callable[[Rewrite], Rewrite]:
     """Teach convtwin a layer class, or a PyTorch function, by saying what it computes.
 
     The rewrite is written in the target's own framework. It receives the call's arguments, after

@@ -17,7 +17,7 @@ MAX_ACTIVATION_VALUES = 2**33
 # Weights hardly compress, but a small model's may be mostly zeros.
 MAX_EXPANSION, FREE_BYTES = 100, 2**27
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 INTO = "Build the model in code and take only the weights with convtwin.load(path, into=model)"
 

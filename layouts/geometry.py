@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from convtwin.layouts.errors import LayoutError
 
-Pair = tuple[int, int]
-Pairs = tuple[Pair, ...]
+type Pair = tuple[int, int]
+type Pairs = tuple[Pair, ...]
 AxisPadding = int | Pair | Literal["valid", "same", "full"]
 
 

@@ -21,8 +21,8 @@ Method = Literal[
 ]
 NEAREST = ("nearest", "nearest_exact")
 
-Floats = NDArray[np.float64]
-Kernel = Callable[[Floats], Floats]
+type Floats = NDArray[np.float64]
+type Kernel = Callable[[Floats], Floats]
 
 _CUBIC_TABLE_STEPS = 1024
 

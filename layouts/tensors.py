@@ -15,7 +15,7 @@ from convtwin.layouts.tiling import transposed_copy
 
 # The frameworks' types cannot be named without importing them.
 Tensor = Any
-Shape = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 
 
 def shape_of(x: Tensor) -> Shape:

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Tile = tuple[slice, ...]
+type Array = NDArray[Any]
+type Tile = tuple[slice, ...]
 
 _TILE_BYTES = 2**18
 _LARGE_BYTES = 2**22

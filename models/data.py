@@ -28,7 +28,7 @@ class Images:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, chosen: slice | NDArray[np.integer]) -> "Images":
+    def __getitem__(self, chosen: slice | NDArray[np.integer]) -> Images:
         return Images(self.nhwc[chosen], self.labels[chosen])
 
     @property

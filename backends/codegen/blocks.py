@@ -24,7 +24,7 @@ _MIN_STATEMENTS = 2
 _MIN_STATEMENTS_OF_A_LAYER = 6
 
 # Gives a member its name, from its block's full name and the name that it asks for.
-Namer = Callable[[Member, str, str], None]
+type Namer = Callable[[Member, str, str], None]
 
 
 @dataclass(eq=False)
@@ -50,7 +50,7 @@ class Block(Expression):
                 found += part.literals if isinstance(part, Block) else [part]
         return found
 
-    def blocks(self) -> Iterator["Block"]:
+    def blocks(self) -> Iterator[Block]:
         """Inner blocks first, itself last."""
         for member in self.members:
             if isinstance(member.constructor, Block):

@@ -64,7 +64,7 @@ class Definition:
             for p in self.parameters
         ]
 
-    def arguments(self, copy: Block, outer: "Definition") -> dict[str, Literal]:
+    def arguments(self, copy: Block, outer: Definition) -> dict[str, Literal]:
         """What `outer` passes to make this copy."""
         given = {p.name: copy.literals[p.position] for p in self.parameters}
         return {

@@ -14,7 +14,7 @@ _MIN_WITH_PREFIX = 4
 _MIN_COPIES = 3
 _RUN_LENGTHS = range(3, 40)
 
-Unit = list[Statement]  # those of one layer, or one statement outside any
+type Unit = list[Statement]  # those of one layer, or one statement outside any
 
 
 def add_hierarchy(statements: list[Statement], outputs: list[Variable]) -> None:

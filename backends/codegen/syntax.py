@@ -16,13 +16,13 @@ _NO_DEFAULT: Any = object()
 class Expression:
     """Base of everything that can be written. Plain values given as parts become literals."""
 
-    parts: tuple["Expression", ...] = ()
+    parts: tuple[Expression, ...] = ()
 
-    def walk(self) -> list["Expression"]:
+    def walk(self) -> list[Expression]:
         return [self, *self._within]
 
     @cached_property
-    def _within(self) -> list["Expression"]:
+    def _within(self) -> list[Expression]:
         return [inner for part in self.parts for inner in part.walk()]
 
 

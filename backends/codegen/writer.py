@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -32,8 +32,6 @@ from convtwin.layouts.graph.core import (
     Weight,
 )
 
-Handler = TypeVar("Handler", bound=Callable[..., Any])
-
 _LISTED_CELLS = 12  # a constant up to this size is written out in the source
 OPERATORS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**"},
@@ -56,7 +54,7 @@ class Writer:
         self._nodes_in = Counter(node.site.scope[-1:] for node in graph.nodes)
 
     @classmethod
-    def writes(cls, *kinds: type) -> Callable[[Handler], Handler]:
+    def writes[Handler: Callable[..., Any]](cls, *kinds: type) -> Callable[[Handler], Handler]:
         def decorate(handler: Handler) -> Handler:
             for kind in kinds:
                 if cls.handlers.setdefault(kind, handler) is not handler:

@@ -15,7 +15,7 @@ from keras import ops
 
 from convtwin.layouts.graph.core import Unsupported
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 
 _LAYOUTS = {"NHWC": "channels_last", "NCHW": "channels_first"}
 
@@ -26,7 +26,7 @@ class Open:
 
     is_batch: bool = False
 
-    def _derived(self, other: Any) -> "Open":
+    def _derived(self, other: Any) -> Open:
         return Open()
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _derived

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from convtwin.layouts.errors import LayoutError
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 
 def floats(x: ArrayLike) -> Floats:

@@ -160,7 +160,7 @@ _ENGINES = {"scipy": _by_scipy, "matmul": _by_matmul}
 
 def _spread(x: Floats, steps: Sequence[int]) -> Floats:
     """Put zeros between the cells, so that they stand `steps` apart."""
-    spread = np.zeros((*x.shape[:2], *map(geometry.extent, x.shape[2:], steps)))
+    spread = np.zeros((*x.shape[:2], *map(geometry.extent, x.shape[2:], steps, strict=True)))
     spread[every(steps)] = x
     return spread
 

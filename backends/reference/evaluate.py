@@ -17,7 +17,7 @@ from convtwin.backends.reference.linear import dense
 from convtwin.layouts.errors import ConvtwinError
 from convtwin.layouts.graph import ops
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 _ALONG: dict[str, Callable[..., Array]] = {
     "softmax": activations.softmax,

@@ -12,8 +12,8 @@ from convtwin.backends.reference.activations import sigmoid, tanh
 from convtwin.backends.reference.arrays import Floats, floats
 from convtwin.backends.reference.linear import dense
 
-Activation = Callable[[Floats], Floats]
-States = tuple[Floats, ...]
+type Activation = Callable[[Floats], Floats]
+type States = tuple[Floats, ...]
 
 
 def simple_cell(

@@ -11,7 +11,7 @@ import torch
 from keras import layers
 from torch import nn
 
-Change = Callable[[np.ndarray], np.ndarray]
+type Change = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from keras import layers
 from torch import nn
 
-Step = Callable[[Any], Any]
+type Step = Callable[[Any], Any]
 
 
 def _per_axis(x: Any, draw: Callable[[], int]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.fuzz.dialects import Dialect, Step
 
-Draw = Callable[[Dialect, Any], Step]
+type Draw = Callable[[Dialect, Any], Step]
 _LARGEST = 1500  # cells in one sample
 
 
@@ -173,7 +173,7 @@ class Program:
             try:
                 self._add(*self._draw(d, source, draws))
             # Drawing blindly is simpler than knowing each layer's limits; the framework knows them.
-            except (Misfit, ValueError, RuntimeError, AttributeError, IndexError, TypeError):
+            except Misfit, ValueError, RuntimeError, AttributeError, IndexError, TypeError:
                 continue
         used = {number for _, operands in self.steps for number in operands}
         self.ends = [number for number in range(len(self.tensors)) if number not in used]

@@ -19,7 +19,7 @@ from benchmarks.fuzz.graphs import ANY_SIZE, ONE_SIZE, Program
 from benchmarks.zoo import keras_side, torch_side
 from benchmarks.zoo.judging import NOISE_FACTOR, TOLERANCE
 
-Arrays = list[np.ndarray]
+type Arrays = list[np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ TO_KERAS = (
     *("shufflenet_v2_x1_0", "convnext_tiny"),
 )
 TO_TORCH = ("ResNet50", "MobileNetV2", "EfficientNetB0", "DenseNet121")
-Results = dict[str, list[dict[str, Any]]]
+type Results = dict[str, list[dict[str, Any]]]
 
 
 def _measure(names: Sequence[str], tools: Sequence[str]) -> Results:

@@ -30,7 +30,7 @@ TARGET = 0.99
 BASELINE_EPOCHS = 20  # at most
 SEED = 0
 
-Progress = Iterator[tuple[float, float]]  # each epoch's seconds of training and test accuracy
+type Progress = Iterator[tuple[float, float]]  # each epoch's seconds of training and test accuracy
 
 
 def training() -> None:

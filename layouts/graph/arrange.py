@@ -117,7 +117,7 @@ class _Arrangement:
     def emit(self, node: Node, op: ops.Op, orders: Sequence[Ints], result: Ints) -> None:
         """Inputs beyond `orders`, and outputs after the first, keep the source's order."""
         padded = [*orders, *map(_plain, node.inputs[len(orders) :])]
-        inputs = tuple(map(self.place, node.inputs, padded))
+        inputs = tuple(map(self.place, node.inputs, padded, strict=False))
         rest = [self.define(value, _plain(value)) for value in node.outputs[1:]]
         self.nodes.append(Node(op, inputs, (self.define(node.output, result), *rest), node.site))
 

@@ -12,8 +12,8 @@ from convtwin.layouts.graph import ops, shapes
 from convtwin.layouts.graph.core import Graph, Node, Port, Value
 from convtwin.layouts.graph.ops import Ints
 
-ChannelAxes = Mapping[str, int | None]
-Links = dict[int, int]
+type ChannelAxes = Mapping[str, int | None]
+type Links = dict[int, int]
 
 
 def check_names(graph: Graph, channel_axes: ChannelAxes) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from convtwin.layouts.graph.core import (
 )
 from convtwin.layouts.graph.ops import Ints
 
-Made = TypeVar("Made")
 Operand = Value | float | bool
 Axes = int | Iterable[int] | None
 
@@ -55,7 +54,7 @@ class Builder:
         self.site = Site()
         self._made: dict[Hashable, Any] = {}
 
-    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+    def once[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:
         """Each use of a shared weight must see the same value, or it would not stay shared."""
         if key not in self._made:
             self._made[key] = make()

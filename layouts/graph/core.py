@@ -21,7 +21,7 @@ class Free:
 
     samples: Ints
 
-    def __mul__(self, other: "Size") -> "Free":
+    def __mul__(self, other: Size) -> Free:
         others = other.samples if isinstance(other, Free) else (other,) * len(self.samples)
         return Free(tuple(a * b for a, b in zip(self.samples, others, strict=True)))
 
@@ -33,7 +33,7 @@ class Free:
 
 # int | Free. Readers only ever see ints, so a union would need a cast on most of their lines.
 Size = Any
-Shape = tuple[Size, ...]
+type Shape = tuple[Size, ...]
 
 
 def size_of(samples: Iterable[int]) -> Size:
@@ -81,7 +81,7 @@ class Value:
         return "float" in self.dtype
 
 
-ArrayMap = Callable[[np.ndarray], np.ndarray]
+type ArrayMap = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -94,14 +94,14 @@ class Weight(Value):
     trainable: bool = False
     is_parameter: bool = False  # it trains, or would once it is unfrozen
     live: bool = False
-    parts: tuple["Weight", ...] = ()  # what it was made of, unless it is the model's own variable
+    parts: tuple[Weight, ...] = ()  # what it was made of, unless it is the model's own variable
     variable: Any = None  # the framework's own object
 
     @property
     def is_constant(self) -> bool:
         return self.write is None
 
-    def mapped(self, shape: Shape, forward: ArrayMap, backward: ArrayMap) -> "Weight":
+    def mapped(self, shape: Shape, forward: ArrayMap, backward: ArrayMap) -> Weight:
         """The same numbers in another arrangement, which still writes through to the model."""
         write = self.write
         return replace(
@@ -112,24 +112,24 @@ class Weight(Value):
             write=write and (lambda array: write(backward(array))),
         )
 
-    def reshaped(self, shape: Shape) -> "Weight":
+    def reshaped(self, shape: Shape) -> Weight:
         return self.mapped(shape, lambda a: a.reshape(shape), lambda a: a.reshape(self.shape))
 
-    def transposed(self, order: Ints) -> "Weight":
+    def transposed(self, order: Ints) -> Weight:
         return self.mapped(
             permuted(self.shape, order),
             lambda a: a.transpose(order),
             lambda a: a.transpose(inverse(order)),
         )
 
-    def shuffled(self, index: np.ndarray, axis: int) -> "Weight":
+    def shuffled(self, index: np.ndarray, axis: int) -> Weight:
         def take(cells: np.ndarray, a: np.ndarray) -> np.ndarray:
             # In memory order: NumPy would first make a slow copy of a transposed view.
             return a.T.take(cells, -1 - axis).T if a.flags.f_contiguous else a.take(cells, axis)
 
         return self.mapped(self.shape, partial(take, index), partial(take, np.argsort(index)))
 
-    def rows(self, start: int, stop: int) -> "Weight":
+    def rows(self, start: int, stop: int) -> Weight:
         def into_whole(part: np.ndarray) -> np.ndarray:
             whole = self.read().copy()
             whole[start:stop] = part
@@ -242,7 +242,7 @@ class Graph:
     def use_count(self, value: Value) -> int:
         return len(self.users[value]) + (value in self.results)
 
-    def rebuilt(self, nodes: Iterable[Node], replaced: dict[Value, Value]) -> "Graph":
+    def rebuilt(self, nodes: Iterable[Node], replaced: dict[Value, Value]) -> Graph:
         """The graph with these nodes, less those that no output needs."""
         outputs = tuple(replace(p, value=replaced.get(p.value, p.value)) for p in self.outputs)
         needed = {port.value for port in outputs}

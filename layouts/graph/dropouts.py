@@ -39,7 +39,7 @@ def with_dropout_of(pattern: Graph, graph: Graph) -> Graph:
             nodes.append(Node(node.op, (x,), (dropped[node.output],), node.site))
         else:
             step = next(steps)
-            inputs = tuple(map(dropped.get, node.inputs, step.inputs))
+            inputs = tuple(map(dropped.get, node.inputs, step.inputs, strict=True))
             nodes.append(Node(step.op, inputs, step.outputs, node.site))
     ports = zip(pattern.outputs, plain.outputs, strict=True)
     outputs = tuple(replace(p, value=dropped.get(q.value, p.value)) for q, p in ports)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from convtwin.layouts.geometry import Pairs
 from convtwin.layouts.resampling import Method
 
-Ints = tuple[int, ...]
+type Ints = tuple[int, ...]
 Padding = Pairs | Literal["same"]
 
 

@@ -9,7 +9,7 @@ from convtwin.layouts.graph.core import Free, Graph, Node, Value, Weight, is_fix
 from convtwin.layouts.graph.indexing import WHOLE
 from convtwin.layouts.graph.settle import expressed, has_free_options, settle
 
-Producer = Callable[[Value], Node | None]
+type Producer = Callable[[Value], Node | None]
 _JOINED_COPIES = 8
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from convtwin.layouts.graph.core import Value
 
-Path = tuple[Any, ...]
+type Path = tuple[Any, ...]
 
 
 def _children(tree: Any) -> dict[Any, Any] | None:

@@ -21,8 +21,8 @@ class Anchor:
     key: Hashable
     node: Node
     weights: list[Weight]
-    before: set["Anchor"] = field(default_factory=set)
-    after: list["Anchor"] = field(default_factory=list)
+    before: set[Anchor] = field(default_factory=set)
+    after: list[Anchor] = field(default_factory=list)
     inputs: frozenset[int] = frozenset()  # the model inputs that reach it with no layer between
 
 

@@ -15,7 +15,7 @@ from convtwin.layouts.graph.core import Graph
 from convtwin.layouts.pairing.anchors import NORMS, Anchor, anchors_of
 from convtwin.layouts.pairing.likeness import Surroundings, likeness
 
-Pair = tuple[Anchor, Anchor]
+type Pair = tuple[Anchor, Anchor]
 
 
 @dataclass

@@ -2,12 +2,9 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 import rich.progress
 from rich.console import Console
-
-Step = TypeVar("Step")
 
 
 def announce(message: str) -> None:
@@ -16,7 +13,7 @@ def announce(message: str) -> None:
         Console(stderr=True).print(message, style="dim", highlight=False)
 
 
-def track(steps: Iterable[Step], description: str, total: int) -> Iterable[Step]:
+def track[Step](steps: Iterable[Step], description: str, total: int) -> Iterable[Step]:
     """Yield the steps under a progress bar that goes away at the end."""
     if not sys.stderr.isatty():
         return steps

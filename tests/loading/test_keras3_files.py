@@ -159,6 +159,18 @@ def test_lambda_needs_trust_only_for_bytecode(tmp_path, name):
     np.testing.assert_array_equal(convtwin.load(tmp_path / name)(X), X * X)
 
 
+def test_bytecode_of_an_older_python_is_refused(tmp_path):
+    model = keras.Sequential([keras.Input(X.shape[1:]), layers.Lambda(lambda x: x * 2)])
+    config = json.loads(model.to_json())
+    config["config"]["layers"][-1]["config"]["function"]["config"]["code"] = (  # by Python 3.11
+        "4wEAAAAAAAAAAAAAAAIAAAADAAAA8wwAAACXAHwAZAF6BQAAUwApAk7pAgAAAKkAqQHaAXhzAQAA"
+        "ACD6CDxzdHJpbmc++gg8bGFtYmRhPnIHAAAABAAAAHMNAAAAgADQa2zQbW7Ra26AAPMAAAAA"
+    )
+    (tmp_path / "old.json").write_text(json.dumps(config))
+    with pytest.raises(LoadError, match="bytecode of another Python"):
+        convtwin.load(tmp_path / "old.json", trust=True)
+
+
 @pytest.mark.parametrize("version", ["2.13.1", "3.5.0"])
 @pytest.mark.parametrize(("module", "name"), [("os", "mkdir"), ("keras.utils", "set_random_seed")])
 def test_a_named_function_is_not_called(tmp_path, version, module, name):

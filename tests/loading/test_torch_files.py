@@ -5,7 +5,6 @@ import collections
 import copy
 import os
 import pickle
-import warnings
 import zipfile
 
 import numpy as np

@@ -19,7 +19,9 @@ def cases(draw, max_groups=3, max_stride=3, max_dilation=2):
     inputs, outputs = draw(sizes(2, 1, 3))
     kernel = normal(outputs * groups, inputs, *draw(sizes(rank, 1, 4 if rank < 3 else 2)))
     stride, dilation = draw(sizes(rank, 1, max_stride)), draw(sizes(rank, 1, max_dilation))
-    space = np.add([*map(layouts.extent, kernel.shape[2:], dilation)], draw(sizes(rank, 0, 4)))
+    space = np.add(
+        [*map(layouts.extent, kernel.shape[2:], dilation, strict=True)], draw(sizes(rank, 0, 4))
+    )
     options = {"stride": stride, "dilation": dilation, "groups": groups}
     return normal(2, inputs * groups, *space, seed=1), kernel, normal(len(kernel)), options
 

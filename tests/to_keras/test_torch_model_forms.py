@@ -207,3 +207,11 @@ def test_a_port_for_one_size_rejects_others():
     port = convtwin.to_keras(conv(stride=2, padding=1), noise(1, 4, 7, 7))
     with pytest.raises(ValueError, match="incompatible"):
         port(np.zeros((1, 8, 8, 4), "float32"))
+
+
+def test_annotations_need_not_be_importable():
+    class Annotated(nn.Module):
+        def forward(self, x: Image) -> Image:  # noqa: F821
+            return x + 1
+
+    assert convtwin.to_keras(Annotated(), torch.zeros(1, 4)).output_shape == (None, 4)

@@ -13,7 +13,7 @@ from convtwin.backends.keras.files.screening import unknown
 from convtwin.backends.keras.old_activations import hard_sigmoid_keras2
 from convtwin.backends.saved import LoadError
 
-Config = dict[str, Any]
+type Config = dict[str, Any]
 
 _RENAMED = {
     "BatchNormalizationV1": "BatchNormalization",

@@ -14,7 +14,7 @@ from convtwin.backends.keras.files.containers import read
 from convtwin.backends.keras.files.old_graphs import saved_layers
 from convtwin.backends.saved import check_fit, check_skip, is_skipped
 
-Place = tuple[str, ...]
+type Place = tuple[str, ...]
 
 _TRAINING_STATE = re.compile(r"optimizer|metric|tracker|loss|seed_generator")
 # What Keras 2.12 and 2.13 found a model's layers under.

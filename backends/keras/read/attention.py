@@ -46,7 +46,9 @@ def _multi_head(
             x = linear(b, dense, b.reshape(x, (*x.shape[:first], -1, x.shape[-1])))
         return algebra.split_heads(b, x, dense.kernel.shape[1])
 
-    q, k, v = map(heads, ("query", "key", "value"), (query, key or value, value), inward)
+    q, k, v = map(
+        heads, ("query", "key", "value"), (query, key or value, value), inward, strict=True
+    )
     mask = attention_mask and b.cast(attention_mask, "bool")
     while mask and mask.rank < q.rank:
         mask = b.unsqueeze(mask, -3)
@@ -65,7 +67,7 @@ def _multi_head(
         y = linear(b, outward, joined, input_axes=2)
     y = b.reshape(y, (*y.shape[:first], *(query.shape[axis] for axis in axes), -1))
     results = (b.moveaxis(y, last, axes), scores)[: len(b.shapes)]
-    return list(map(b.reshape, results, b.shapes))
+    return list(map(b.reshape, results, b.shapes, strict=False))
 
 
 @reads_layer("Attention AdditiveAttention")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,8 +11,6 @@ import numpy as np
 from convtwin.backends.keras.arrays import to_numpy, to_tensor
 from convtwin.layouts.graph.core import Unsupported, Value, Weight, constant
 from convtwin.layouts.graph.trace import Recorder
-
-Reader = TypeVar("Reader", bound="Callable[..., Any] | Restated")
 
 _LAYERS: dict[str, Any] = {}
 _OPERATIONS: dict[str, Any] = {}
@@ -79,7 +77,9 @@ class Context(Recorder):
         return self.number(given) if isinstance(given, Value) else given
 
 
-def _registering(table: dict[str, Any], names: str) -> Callable[[Reader], Reader]:
+def _registering[Reader: Callable[..., Any] | Restated](
+    table: dict[str, Any], names: str
+) -> Callable[[Reader], Reader]:
     def decorate(reader: Reader) -> Reader:
         for name in names.split():
             if table.setdefault(name, reader) is not reader:
@@ -89,12 +89,12 @@ def _registering(table: dict[str, Any], names: str) -> Callable[[Reader], Reader
     return decorate
 
 
-def reads_layer(names: str) -> Callable[[Reader], Reader]:
+def reads_layer[Reader: Callable[..., Any] | Restated](names: str) -> Callable[[Reader], Reader]:
     """Names leave out the rank: `Conv` stands for Conv1D to Conv3D."""
     return _registering(_LAYERS, names)
 
 
-def reads_op(names: str) -> Callable[[Reader], Reader]:
+def reads_op[Reader: Callable[..., Any] | Restated](names: str) -> Callable[[Reader], Reader]:
     return _registering(_OPERATIONS, names)
 
 

@@ -157,7 +157,7 @@ def _dot(layer: Any, inputs: Any) -> Any:
     for term, axis in zip(terms, axes, strict=True):
         term[axis] = "z"
     if layer.normalize:
-        inputs = list(map(ops.normalize, inputs, axes))
+        inputs = list(map(ops.normalize, inputs, axes, strict=False))
     left, right = map("".join, terms)
     y = ops.einsum(f"{left},{right}->{(left + right[1:]).replace('z', '')}", *inputs)
     return y if len(y.shape) > 1 else ops.expand_dims(y, 1)

@@ -59,7 +59,7 @@ class KerasSource:
         if isinstance(example, dict) and set(example) == {symbol.name for symbol in symbols}:
             arrays = [example[symbol.name] for symbol in symbols]
         stated = [tuple(symbol.shape) for symbol in symbols]
-        if len(arrays) != len(symbols) or not all(map(_fits, arrays, stated)):
+        if len(arrays) != len(symbols) or not all(map(_fits, arrays, stated, strict=True)):
             given = ", ".join(str(np.shape(array)) for array in arrays)
             raise ExampleError(
                 f"{self.model.name} takes {', '.join(map(str, stated))}, but the example is "
@@ -95,7 +95,7 @@ class KerasSource:
     ) -> Trace:
         walker = Walker(self.model, keep_tensors)
         values = [Value(array.shape, array.dtype.name) for array in inputs]
-        held = list(map(walker.hold, values, map(keras.ops.convert_to_tensor, inputs)))
+        held = list(map(walker.hold, values, map(keras.ops.convert_to_tensor, inputs), strict=True))
         args, kwargs = self.arguments(held)
         try:
             with private.calls_forgotten(self.model), _random_state_kept(), walker.scope:

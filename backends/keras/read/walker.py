@@ -85,7 +85,9 @@ class Walker:
         if any(isinstance(n.op, ops.Dropout) and n.op.forced for n in self.b.nodes[start:]):
             # Its parts ran again with other random numbers, and theirs are the recorded ones.
             tensors = [getattr(x, "tensor", y) for x, y in zip(results, tensors, strict=True)]
-        held = map(self.hold, map(self._in_dtype, values, tensors), tensors)
+        held = map(
+            self.hold, map(self._in_dtype, values, tensors, strict=True), tensors, strict=True
+        )
         return map_structure(lambda x: next(held) if is_tensor(x) else x, real)
 
     def _run(self, operation: Any, args: Any, kwargs: Any) -> Any:

@@ -43,7 +43,7 @@ def _elementwise(w: KerasWriter, op: ops.Elementwise, *operands: Value) -> Any:
         low, high = op.parameters
         bound = Literal(high if low is None else low, "bound")
         return Call("ops.minimum" if low is None else "ops.maximum", w.tensor(x), bound)
-    parameters = map(Literal, op.parameters, ops.FUNCTIONS[name])
+    parameters = map(Literal, op.parameters, ops.FUNCTIONS[name], strict=False)
     if name in _TEMPLATES:
         return Form(_TEMPLATES[name], *given, *parameters)
     return Call(f"ops.{name}", *given, *parameters)

@@ -77,7 +77,7 @@ def _conv_transpose(
     w: KerasWriter, op: ops.ConvTranspose, x: Value, kernel: Any, bias: Any = None
 ) -> Any:
     count, size = x.rank - 2, kernel.shape[2:]
-    extents = tuple(map(geometry.extent, size, op.dilation))
+    extents = tuple(map(geometry.extent, size, op.dilation, strict=True))
     windows = list(zip(extents, op.stride, strict=True))
     options: dict[str, Any] = {"strides": per_axis_option(op.stride, 1)}
     crop, zeros = op.crop, tuple((0, max(-after, 0)) for _, after in op.crop)

@@ -32,7 +32,7 @@ class Foreign(dict[Any, Any]):
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> "Foreign":
+    def __call__(self, *args: Any, **kwargs: Any) -> Foreign:
         return type(self)()
 
     def append(self, item: Any) -> None:

@@ -1,15 +1,13 @@
 """The table of readers: from a PyTorch function to the nodes that say the same."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from convtwin.layouts.graph.core import Shape
 from convtwin.layouts.graph.trace import Recorder
-
-Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 READERS: dict[Any, Callable[..., Any]] = {}
 
@@ -34,7 +32,7 @@ def spellings(name: str) -> set[Any]:
     return {function for function in found if callable(function) and not isinstance(function, type)}
 
 
-def reads(*functions: Any) -> Callable[[Reader], Reader]:
+def reads[Reader: Callable[..., Any]](*functions: Any) -> Callable[[Reader], Reader]:
     """Register a reader for functions, or for all spellings of the names in a string."""
 
     def decorate(reader: Reader) -> Reader:

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from annotationlib import Format
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
@@ -125,7 +126,9 @@ class TorchSource:
 
     def _parameter_names(self) -> list[str]:
         """Empty for a `forward` that takes any number."""
-        parameters = inspect.signature(self.module.forward).parameters.values()
+        # Its annotations may name what only a type checker imports.
+        signature = inspect.signature(self.module.forward, annotation_format=Format.FORWARDREF)
+        parameters = signature.parameters.values()
         named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         return named if len(named) == len(parameters) or len(named) > 1 else []
 

@@ -38,7 +38,7 @@ def _following(operation: Callable[[Any, Any], Any], reflected: bool = False) ->
     def in_order(own: Any, other: Any) -> Any:
         return operation(other, own) if reflected else operation(own, other)
 
-    def apply(self: "_Scaled", other: Any) -> Any:
+    def apply(self: _Scaled, other: Any) -> Any:
         result = in_order(_plain(self), _plain(other))
         if type(result) not in (bool, int, float) or not isinstance(other, int | float):
             return result

@@ -56,7 +56,7 @@ def _function(name: str, *arguments: Any) -> Expression:
 @TorchWriter.writes(ops.Elementwise)
 def _elementwise(w: TorchWriter, op: ops.Elementwise, *operands: Value) -> Any:
     name, x = op.function, operands[0]
-    parameters = list(map(Literal, op.parameters, ops.FUNCTIONS[name]))
+    parameters = list(map(Literal, op.parameters, ops.FUNCTIONS[name], strict=False))
     if name == "prelu":
         return _prelu(w, *operands)
     if name == "not_equal" and operands[0] is operands[1]:

@@ -30,7 +30,7 @@ def _pad_for(w: TorchWriter, op: ops.Conv | ops.Pool, x: Expression, value: floa
     is_open = not all(is_fixed(port.value.shape[1:]) for port in w.graph.inputs)
     strided = any(k > 1 and s > 1 for k, s in zip(kernel, op.stride, strict=True))
     if pads is None or (op.padding == "same" and strided and is_open):
-        extents = Literal(tuple(map(geometry.extent, kernel, op.dilation)), "extents")
+        extents = Literal(tuple(map(geometry.extent, kernel, op.dilation, strict=True)), "extents")
         return w.step(Call("pad_same", x, extents, Literal(op.stride, "strides"), value=fill)), 0
     limits = _own_padding_limits(w, op)
     if all(before == after <= most for (before, after), most in zip(pads, limits, strict=True)):
@@ -72,7 +72,7 @@ def _convolution(
         return Call(function, x, *map(w.tensor, filter(None, (kernel, bias))), **options)
     own, bias = w.own_bias(kernel, bias)
     sizes = w.node.inputs[0].shape[1], w.y.shape[1], compact(kernel.shape[2:])
-    args = map(Literal, sizes, ("in_channels", "out_channels", "kernel_size"))
+    args = map(Literal, sizes, ("in_channels", "out_channels", "kernel_size"), strict=True)
     held = {"weight": kernel, "bias": own}
     module = w.module(kind, *args, weights=held, **options, bias=option(own is not None, True))
     return w.with_bias(Call(module, x), bias, kernel.rank - 2)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
-Inputs = list[np.ndarray]
-Shapes = list[tuple[int, ...]]
-Axes = Sequence[Sequence[int]]  # the free ones of each input
+type Inputs = list[np.ndarray]
+type Shapes = list[tuple[int, ...]]
+type Axes = Sequence[Sequence[int]]  # the free ones of each input
 
 _MOST_CELLS = 1100**2  # of an image that is tried only to cross a threshold
 

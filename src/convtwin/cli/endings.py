@@ -20,7 +20,7 @@ def with_exit_codes() -> Iterator[None]:
     """An error that the user can act on prints without a traceback."""
     try:
         yield
-    except (click.ClickException, click.exceptions.Exit):  # bad usage, or the help was shown
+    except click.ClickException, click.exceptions.Exit:  # bad usage, or the help was shown
         raise
     except BrokenPipeError:
         _drop_stdout()

@@ -59,7 +59,7 @@ def learn(name: str | None, html: Path | None, image: Path | None, force: bool) 
         _write_site(html, picture)
 
 
-def _write_site(folder: Path, picture: "Image | None") -> None:
+def _write_site(folder: Path, picture: Image | None) -> None:
     from convtwin.lessons import site
     from convtwin.lessons.catalogue import LESSONS
     from convtwin.progress import announce

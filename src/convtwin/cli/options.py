@@ -11,7 +11,7 @@ MODELS = (
     "torchvision:NAME, timm:NAME, keras:NAME, or a folder that convert wrote."
 )
 NO_VALUE = "-"
-Command = Callable[..., None]
+type Command = Callable[..., None]
 
 
 def path(text: str) -> Path:

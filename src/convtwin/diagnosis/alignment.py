@@ -32,7 +32,7 @@ class Link:
     b: Value
     step_a: Step | None = None
     step_b: Step | None = None
-    children: Sequence["Link"] = ()  # in the order of the second side's operands
+    children: Sequence[Link] = ()  # in the order of the second side's operands
     aspects: list[str] = field(default_factory=list)
     cost: float = 0
 
@@ -44,15 +44,15 @@ class Link:
     def nodes(self) -> set[Node]:
         return {node for step in self.steps for node in step.nodes}
 
-    def walk(self) -> Iterator["Link"]:
+    def walk(self) -> Iterator[Link]:
         """Upstream first."""
         for child in self.children:
             yield from child.walk()
         yield self
 
 
-Edit = tuple[Link, str]
-StepOf = Callable[[Value], Step | None]
+type Edit = tuple[Link, str]
+type StepOf = Callable[[Value], Step | None]
 
 
 class Aligner:
@@ -123,7 +123,7 @@ def _differences(x: Step, y: Step) -> list[str]:
 def _misfit(p: Any, q: Any) -> bool:
     """Weights that cannot take each other's place. A list holds those of a recurrent layer."""
     if isinstance(p, list) and isinstance(q, list):
-        return len(p) != len(q) or any(map(_misfit, p[:2], q[:2]))
+        return len(p) != len(q) or any(map(_misfit, p[:2], q[:2], strict=False))
     return isinstance(p, np.ndarray) and isinstance(q, np.ndarray) and p.shape != q.shape
 
 

@@ -57,7 +57,7 @@ class Backbone:
 
     def _ends(self) -> Iterator[tuple[tuple[Value, Value], _Tail, _Tail]]:
         for x, y in self._twins.pairing.pairs:
-            first, second = map(self._tail, self._graphs, (x.node, y.node))
+            first, second = map(self._tail, self._graphs, (x.node, y.node), strict=True)
             if self._unpaired.intersection(first.layers + second.layers):
                 yield (x.node.output, y.node.output), first, second
 

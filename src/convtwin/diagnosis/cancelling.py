@@ -9,7 +9,7 @@ from convtwin.layouts.pairing.anchors import NORMS, is_arithmetic, is_pointwise,
 from convtwin.twins.recompute import NotComputable, run
 from convtwin.twins.side import Side
 
-Chains = tuple[list[Node], list[Node]]
+type Chains = tuple[list[Node], list[Node]]
 _FAINT = 1e-2  # a factor below this can shrink a subtle fault to the size of rounding
 
 
@@ -96,7 +96,7 @@ def folding(stretches: Stretches, partner: dict[Node, Node], x: Node) -> Chains 
         return array
 
     try:
-        first, second = map(result, (stretches.a, stretches.b), chains)
+        first, second = map(result, (stretches.a, stretches.b), chains, strict=True)
     except NotComputable:
         return None
     return chains if difference(second, first) <= stretches.exact else None

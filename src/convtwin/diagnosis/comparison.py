@@ -60,7 +60,9 @@ class Comparison:
             (self.a.graph.name, self.b.graph.name),
             (self.a.framework, self.b.framework),
             [
-                replace(row, ok=ledger.blamed.isdisjoint(map(dict.get, producers, values)))
+                replace(
+                    row, ok=ledger.blamed.isdisjoint(map(dict.get, producers, values, strict=True))
+                )
                 for values, row in self.rows.items()
             ],
             list(ledger.findings.values()),

@@ -19,7 +19,7 @@ from convtwin.layouts.graph.core import Value
 from convtwin.layouts.pairing.anchors import LAYERS, NORMS
 from convtwin.reports.model import Cause
 
-Fault = tuple[Link, str, Cause]  # an edit, and what it is called
+type Fault = tuple[Link, str, Cause]  # an edit, and what it is called
 _MAX_UNLIKE_STEPS = 3  # more than these around a layer with no partner are one other design
 _CHANGING_SIZES = {Cause.STRIDE, Cause.PADDING, Cause.RESIZE, Cause.WRONG_AXIS, Cause.STRUCTURE}
 

@@ -22,7 +22,7 @@ class Explanation:
     edits: list[Edit]
     trial: Trial
     peak: float | None
-    hidden: dict[Edit, "Explanation"] = field(default_factory=dict)  # needed on other inputs only
+    hidden: dict[Edit, Explanation] = field(default_factory=dict)  # needed on other inputs only
 
     def without(self, *undone: Edit) -> Verdict:
         """What these edits' faults do by themselves, at their own step."""

@@ -115,7 +115,9 @@ def _operands(step: Step, op: Any, settings: dict[str, Any], live: list[np.ndarr
     if fill := settings.get("fill"):
         pads, kernel = op.padding, getattr(op, "kernel", None) or held[0].shape[2:]
         if pads == "same":
-            pads = tuple(map(geometry.same_padding, x.shape[2:], kernel, op.stride, op.dilation))
+            pads = tuple(
+                map(geometry.same_padding, x.shape[2:], kernel, op.stride, op.dilation, strict=True)
+            )
         x = run(ops.Pad(((0, 0), (0, 0), *pads), *fill), [x], ())[0]
         op = replace(op, padding=((0, 0),) * len(pads))
     return op, [x, *(array for array in held if array is not None)]
@@ -174,7 +176,7 @@ def same_setting(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return a is not None and b is not None and np.array_equal(a, b)
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(same_setting, a, b))
+        return len(a) == len(b) and all(map(same_setting, a, b, strict=True))
     return bool(a == b)
 
 

@@ -26,8 +26,8 @@ from convtwin.twins.side import Side
 STRESS_PEAKS = (4.0, 60.0, -4.0)
 _VANISHING = 1e-200  # its square is zero, which a norm without an epsilon divides by
 _STORED_ROUNDING = {"float16": 2e-3, "bfloat16": 1.6e-2}
-Given = Callable[[Value], np.ndarray]
-Weights = Mapping[Value, np.ndarray]
+type Given = Callable[[Value], np.ndarray]
+type Weights = Mapping[Value, np.ndarray]
 
 
 @dataclass

@@ -21,8 +21,8 @@ from convtwin.layouts.errors import ConvtwinError, LayoutError
 from convtwin.layouts.tiling import Tile, tile_size, tiles, transposed_copy
 
 BLOCK_BYTES = 2**24
-Shape = tuple[int, ...]
-Header = tuple[Shape, bool, np.dtype[Any]]  # the flag is for Fortran's order
+type Shape = tuple[int, ...]
+type Header = tuple[Shape, bool, np.dtype[Any]]  # the flag is for Fortran's order
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _header(file: IO[bytes], size: int) -> Header:
     try:
         old = npy.read_magic(file) == (1, 0)
         header = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-    except (ValueError, SyntaxError, TokenError):
+    except ValueError, SyntaxError, TokenError:
         raise ValueError("it is not a NumPy array file" if size else "it is empty") from None
     shape, _, dtype = header
     needed = file.tell() + math.prod(shape) * dtype.itemsize

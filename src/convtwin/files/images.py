@@ -48,5 +48,5 @@ def pixels(
 def _deep_grey(image: Image.Image, channels: int) -> list[np.ndarray]:
     """Pillow's own conversion would cut these off at 255."""
     grey = np.nan_to_num(np.asarray(image, np.float32))
-    grey = grey / max(1 if image.mode == "F" else 2**16 - 1, grey.max())
+    grey = grey / max(1 if image.mode == "F" else 2**16 - 1, float(grey.max()))
     return [grey] * (1 if channels < 3 else 3) + [np.ones_like(grey)] * (1 - channels % 2)

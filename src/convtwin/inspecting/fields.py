@@ -29,13 +29,13 @@ class Span:
     jump: Fraction = Fraction(1)
     offset: Fraction = Fraction(0)
 
-    def sampled(self, start: Fraction | int, taps: int, step: Fraction | int) -> "Span":
+    def sampled(self, start: Fraction | int, taps: int, step: Fraction | int) -> Span:
         """After a step whose cell i reads `taps` cells, from `start + i * step` on."""
         size = self.size + (taps - 1) * self.jump
         return Span(self.axes, size, self.jump * step, self.offset + start * self.jump)
 
 
-Field = tuple[Span | Beyond, ...]  # for each axis of space
+type Field = tuple[Span | Beyond, ...]  # for each axis of space
 
 
 def receptive_fields(graph: Graph) -> dict[Value, Field]:

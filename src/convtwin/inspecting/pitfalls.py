@@ -8,8 +8,8 @@ from convtwin.layouts.graph import boundary, ops, shapes
 from convtwin.layouts.graph.core import Graph, Node, Port, Value
 from convtwin.layouts.graph.simplify import is_non_negative
 
-Notes = Iterator[tuple[str, str]]  # each a title and its advice
-Orders = Callable[[Value], ops.Ints]
+type Notes = Iterator[tuple[str, str]]  # each a title and its advice
+type Orders = Callable[[Value], ops.Ints]
 
 _KERAS_EPSILON, _TORCH_EPSILON = 1e-3, 1e-5
 _FUNCTIONS = {

@@ -15,7 +15,7 @@ from convtwin.lessons.blocks import Block, Code, Figure, Measure, Tone
 from convtwin.lessons.panels import colour, heat, signed
 from convtwin.lessons.seeding import seeded
 
-Port = Callable[..., keras.Model]
+type Port = Callable[..., keras.Model]
 
 
 class Trial:

@@ -31,7 +31,7 @@ class Fold:
 
 
 def verdict(report: Report) -> str:
-    a, b = map("{} ({})".format, report.models, report.frameworks)
+    a, b = map("{} ({})".format, report.models, report.frameworks, strict=True)
     return printable(f"{a} and {b} {'agree' if report.ok else 'differ'}.")
 
 

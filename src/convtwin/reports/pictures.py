@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-Colours = tuple[tuple[int, int, int], ...]
+type Colours = tuple[tuple[int, int, int], ...]
 
 VALUES: Colours = ((16, 20, 56), (36, 84, 140), (40, 156, 148), (156, 212, 112), (252, 244, 176))
 SIGNED: Colours = ((28, 84, 168), (132, 176, 220), (244, 244, 244), (240, 152, 112), (180, 32, 40))

@@ -49,7 +49,7 @@ def _smoothed(epochs: Sequence[Epoch]) -> tuple[list[float], list[Score]]:
     """Means over runs of batches: one batch is mostly noise, and one epoch hides the start."""
     batches = [score for epoch in epochs for score in epoch.batches]
     runs = np.array_split(np.arange(len(batches)), min(_CURVE_POINTS, len(batches)))
-    places = [(run.mean() + 0.5) * len(epochs) / len(batches) for run in runs]
+    places = [float(run.mean() + 0.5) * len(epochs) / len(batches) for run in runs]
     return places, [mean_score([batches[n] for n in run]) for run in runs]
 
 

@@ -19,7 +19,7 @@ from convtwin.twins.pairs import Twins
 from convtwin.twins.recompute import NotComputable, compute
 from convtwin.twins.side import Side
 
-Write = tuple[Weight, np.ndarray]
+type Write = tuple[Weight, np.ndarray]
 _NEUTRAL = {"gamma": 1.0, "variance": 1.0}  # for what the source lacks; anything else is zero
 
 
@@ -193,7 +193,7 @@ def _scattered(side: Side, slot: Value, weight: Weight, array: np.ndarray) -> It
         numbered: dict[Value, np.ndarray] = {weight: cells.reshape(weight.shape).astype(float)}
         places = compute(side.graph, slot, numbered.get)
         places, array = np.broadcast_arrays(places, array.reshape(array.shape[-places.ndim :]))
-    except (NotComputable, ValueError):
+    except NotComputable, ValueError:
         return
     if np.isin(places, cells).all():
         whole = weight.read().ravel().copy()

@@ -134,7 +134,7 @@ def _layouts_to_try(first: Side, b: Any) -> Iterator[list[np.ndarray]]:
         shapes = [
             (len(x), *(n or 1 for n in s.shape[1:])) for x, s in zip(last, stated, strict=False)
         ]
-        options.append(list(map(fitted, last, shapes)))
+        options.append(list(map(fitted, last, shapes, strict=False)))
     tried: dict[Any, list[np.ndarray]] = {}
     for inputs in options:
         tried.setdefault(tuple(x.shape for x in inputs), inputs)
@@ -159,7 +159,7 @@ def _with_second(first: Side, source: Source, keep: bool) -> tuple[Side, Side]:
         raise ExampleError(f"It has {len(side.graph.inputs)} inputs.")
     first, side = _as_signals(first, side), _as_signals(side, first)
     wanted = translated(first, side, first.trace.inputs)
-    if not all(map(np.array_equal, wanted, source.example)):
+    if not all(map(np.array_equal, wanted, source.example, strict=False)):
         side = replace(side, trace=source.trace(wanted, keep))
     return first, side
 

@@ -138,7 +138,7 @@ def _spell_layers_out(twins: Twins) -> list[bool]:
         formula = ops.BatchNorm in other and may_hide_a_norm(side.graph, inner=False)
         return not side.reading.gathered and (ops.Recurrent in own or formula or both_formulas)
 
-    return list(map(spells_out, sides, kinds, kinds[::-1]))
+    return list(map(spells_out, sides, kinds, kinds[::-1], strict=True))
 
 
 def _have_lone_instance_norms(twins: Twins) -> list[bool]:

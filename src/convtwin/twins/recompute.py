@@ -10,7 +10,7 @@ from convtwin.layouts.errors import ConvtwinError
 from convtwin.layouts.graph import ops
 from convtwin.layouts.graph.core import Graph, Node, Value, Weight
 
-Lookup = Callable[[Value], np.ndarray | None]
+type Lookup = Callable[[Value], np.ndarray | None]
 
 
 class NotComputable(Exception):

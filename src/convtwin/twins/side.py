@@ -34,11 +34,11 @@ class Side:
     def is_keras(self) -> bool:
         return self.framework == KERAS
 
-    def read_with(self, **changes: Any) -> "Side":
+    def read_with(self, **changes: Any) -> Side:
         """With these fields of its `Reading` changed."""
         return replace(self, reading=replace(self.reading, **changes))
 
-    def gathering(self) -> "Side":
+    def gathering(self) -> Side:
         """PyTorch's reader works out arithmetic on buffers, unless it is asked to follow it."""
         keep = bool(self.trace.tensors)
         trace = self.trace if self.is_keras else self.source.trace(self.trace.inputs, keep, True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from convtwin.layouts.errors import ExampleError
 
-Size = tuple[int, ...]  # of one input, without its batch and channels
+type Size = tuple[int, ...]  # of one input, without its batch and channels
 MAX_CELLS = 2**28
 _OPEN = ("none", "null", "n", "b", "batch", "?", "-1")
 _SEPARATORS = r"[\s,;x*\N{MULTIPLICATION SIGN}]+"

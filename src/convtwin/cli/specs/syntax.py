@@ -72,7 +72,7 @@ def _literals(text: str, arguments: str | None) -> tuple[tuple[Any, ...], dict[s
             case ast.Call(ast.Name(), args, keywords) if all(k.arg for k in keywords):
                 named = {str(k.arg): ast.literal_eval(k.value) for k in keywords}
                 return tuple(map(ast.literal_eval, args)), named
-    except (SyntaxError, ValueError, TypeError, RecursionError):
+    except SyntaxError, ValueError, TypeError, RecursionError:
         pass
     raise ConvtwinError(
         f"The arguments in {text} must be literals, as in \"net.py:Net(10, act='relu')\". "

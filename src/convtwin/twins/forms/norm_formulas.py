@@ -12,7 +12,7 @@ from convtwin.layouts.graph.core import Graph, Node, Value, Weight
 from convtwin.layouts.pairing.anchors import LAYERS, is_arithmetic, stored_behind
 from convtwin.twins.recompute import NotComputable, behind, compute
 
-Cells = dict[Value, np.ndarray]
+type Cells = dict[Value, np.ndarray]
 _MAX_STEPS = 4
 # By the number of weights: what they may be, beside the mean and the variance.
 _ROLES: dict[int, list[tuple[str, ...]]] = {

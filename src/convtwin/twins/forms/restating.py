@@ -14,7 +14,7 @@ from convtwin.layouts.graph.indexing import WHOLE, flip, split
 from convtwin.layouts.pairing.anchors import LAYERS, NORMS, is_pointwise
 from convtwin.layouts.pairing.matching import Pairing
 
-Form = Callable[[Builder, Node], Value | None]  # builds a node anew, and gives its result
+type Form = Callable[[Builder, Node], Value | None]  # builds a node anew, and gives its result
 _PROJECTIONS = ("query", "key", "value")
 
 
