@@ -19,7 +19,7 @@ class Source(Protocol):
     framework: str
     example: list[np.ndarray]
     open_axes: list[tuple[int, ...]]  # beside the batch, what the model itself leaves free
-    may_see_batch_size: bool  # whether any of its code could act on that
+    may_see_sizes: bool  # whether any of its code could act on a size, the batch's included
 
     def trace(
         self, inputs: Sequence[np.ndarray], keep_tensors: Keep = False, follow_buffers: bool = False

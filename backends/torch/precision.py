@@ -19,7 +19,7 @@ def full_precision() -> Iterator[None]:
             stack.enter_context(torch.autocast(device, enabled=False))
         if any(switch.fp32_precision in ("tf32", "bf16") for switch in switches):
             for switch in switches:
-                stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+                stack.callback(_restore, switch, switch.fp32_precision)
             # Reading one of the older settings raises unless it agrees with the switches.
             with suppress(RuntimeError):
                 precision = torch.get_float32_matmul_precision()
@@ -32,3 +32,10 @@ def full_precision() -> Iterator[None]:
             for switch in switches:
                 switch.fp32_precision = "ieee"
         yield
+
+
+def _restore(switch: Any, precision: str) -> None:
+    """One that only followed a wider setting goes on following it."""
+    switch.fp32_precision = "none"
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision

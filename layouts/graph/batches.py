@@ -39,12 +39,24 @@ def mixes_samples(a: Graph, b: Graph) -> bool:
         if type(first.op) is not type(second.op):
             return False
         x, y = first.inputs, second.inputs
-        if isinstance(op := first.op, ops.Reduce) and op == second.op and x[0].rank == y[0].rank:
-            if permuted(x[0].shape, op.axes) != permuted(y[0].shape, op.axes):
+        axes = _mixed_axes(first) if first.op == second.op else ()
+        if axes and x[0].rank == y[0].rank:
+            if permuted(x[0].shape, axes) != permuted(y[0].shape, axes):
                 return True
-        elif isinstance(op, ops.Elementwise) and _numbers(x) != _numbers(y):
+        elif isinstance(first.op, ops.Elementwise) and _numbers(x) != _numbers(y):
             return True
     return False
+
+
+def _mixed_axes(node: Node) -> ops.Ints:
+    match node.op:
+        case ops.Reduce(axes=axes) | ops.LayerNorm(axes=axes):
+            return axes
+        case ops.Along(axis=axis):
+            return (axis,)
+        case ops.BatchNorm(forced=True, axis=channels):
+            return tuple(axis for axis in range(node.output.rank) if axis != channels)
+    return ()
 
 
 def _numbers(operands: tuple[Value, ...]) -> list[bytes]:

@@ -253,17 +253,19 @@ class Scripted:
 
 
 def test_torchscript_gives_its_weights_and_runs_nothing(path):
-    source = network()
+    source, target = network(), network()
+    for model in (source, target):
+        model.register_buffer("grid", torch.arange(3), persistent=False)
     torch.save(Scripted(source), path)
     code = """class Scripted(Module):
   __parameters__ = ["weight", "bias", ]
-  __buffers__ = ["running_mean", "running_var", "num_batches_tracked", ]
+  __buffers__ = ["running_mean", "running_var", "num_batches_tracked", "grid", ]
 """
     with zipfile.ZipFile(path, "a") as archive:
         root = archive.namelist()[0].partition("/")[0]
         archive.writestr(f"{root}/constants.pkl", pickle.dumps(()))
         archive.writestr(f"{root}/code/{__name__.replace('.', '/')}.py", code)
-    assert_holds(convtwin.load(path, into=network()), source.state_dict())
+    assert_holds(convtwin.load(path, into=target), source.state_dict())
 
 
 def flattened(prefix, dot, weights):

@@ -102,7 +102,14 @@ class InAttention(nn.Module):
         return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5 if self.training else 0.0)
 
 
-@pytest.mark.parametrize("kind", [ByModule, ByFunction, InAttention])
+class Decorated(nn.Module):
+    @torch.autocast("cpu", enabled=False)
+    def forward(self, x):
+        drops = self.training and x.ndim > 1
+        return F.dropout(x, 0.5) if drops else x
+
+
+@pytest.mark.parametrize("kind", [ByModule, ByFunction, InAttention, Decorated])
 def test_dropout_in_a_training_branch_is_kept(kind, caplog):
     module = nn.Sequential(nn.Conv2d(3, 3, 1), kind())
     port = convtwin.to_keras(module, X)

@@ -1,6 +1,9 @@
 """With a free image size, code that takes another path at a far size is seen."""
 
+import math
+
 import pytest
+import torch
 import torch.nn.functional as F
 from torch import nn
 
@@ -24,6 +27,8 @@ X = noise(2, 3, 32, 32)
         lambda x: 300 > x.shape[2] > 200,
         lambda x: x.flatten(2).mT.shape[1] > 90_000,
         lambda x: x.shape[2] > x.shape[3],
+        lambda x: x.shape[3] / x.shape[2] > 3,
+        lambda x: math.ceil(x.shape[2] / 8) > 40,
     ],
 )
 def test_a_branch_on_the_size_is_refused(test):
@@ -38,11 +43,24 @@ def test_a_branch_on_the_size_is_refused(test):
     [
         lambda x: x + x.view(min(len(x), 4), -1, *x.shape[1:]).var(0, correction=0).mean(),
         lambda x: x / min(len(x), 16),
+        lambda x: torch.cat([F.batch_norm(t, None, None, training=True) for t in x.split(8)]),
     ],
 )
 def test_groups_of_samples_are_refused_where_a_larger_batch_would_differ(function):
     with pytest.raises(convtwin.ConvtwinError):
         convtwin.to_keras(Net(lambda _, x: function(x)), X)
+
+
+def test_a_bound_on_the_channels_brings_no_large_image():
+    seen = []
+
+    def forward(_, x):
+        seen.append(x.shape[2] * x.shape[3])
+        assert x.shape[1] <= 96
+        return x.tanh()
+
+    convtwin.to_keras(Net(forward), X, dynamic=True)
+    assert max(seen) < 200**2
 
 
 def test_a_guard_is_no_branch():

@@ -215,3 +215,9 @@ def test_annotations_need_not_be_importable():
             return x + 1
 
     assert convtwin.to_keras(Annotated(), torch.zeros(1, 4)).output_shape == (None, 4)
+
+
+def test_a_compiled_part_keeps_its_mode():
+    module = nn.Sequential(torch.compile(nn.Sequential(nn.Dropout())), nn.Linear(4, 2)).train()
+    convtwin.to_keras(module, torch.zeros(1, 4))
+    assert all(part.training for part in module.modules())

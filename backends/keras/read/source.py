@@ -32,7 +32,7 @@ class KerasSource:
         if not model.built:
             raise ConvtwinError(f"{model.name} has no weights yet. Call it once, and load them.")
         self.model = model
-        self.may_see_batch_size = not has_only_stock_layers(model)
+        self.may_see_sizes = not has_only_stock_layers(model)
         graph = private.functional_of(model)
         stated = graph and private.input_structure(graph)
         if isinstance(stated, list | tuple) and len(stated) == 1:

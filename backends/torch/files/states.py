@@ -42,7 +42,8 @@ def fill(
     parameters = {n: v for n, v in untied.items() if isinstance(v, torch.nn.Parameter)}
     chosen = candidates.choose(checkpoint, _shapes(parameters or own), _shapes(own), key)
     check_skip(skip, [*state, *names, *chosen.weights])
-    given = _completed(_kept(chosen.weights, [*skip, *left]), own)
+    saved = _without_rebuilt(module, state, chosen.weights)
+    given = _completed(_kept(saved, [*skip, *left]), own)
     _check_fit(module, own, given, chosen)
     _assign(module, {names[plain]: given[plain] for plain in own})
     return module
@@ -50,6 +51,19 @@ def fill(
 
 def _kept(weights: dict[str, Any], skip: Sequence[str]) -> dict[str, Any]:
     return {name: value for name, value in weights.items() if not is_skipped(name, skip)}
+
+
+def _without_rebuilt(
+    module: torch.nn.Module, state: dict[str, Any], weights: dict[str, Any]
+) -> dict[str, Any]:
+    """TorchScript also saves the buffers that are not persistent, which the model already has."""
+    rebuilt = {
+        name
+        for name, buffer in module.named_buffers()
+        if name not in state and torch.is_tensor(weights.get(name))
+        if torch.equal(buffer.cpu(), weights[name].to(buffer.dtype))
+    }
+    return {name: value for name, value in weights.items() if name not in rebuilt}
 
 
 def _check_fit(

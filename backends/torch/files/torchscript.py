@@ -11,7 +11,7 @@ import torch
 from convtwin.backends.saved import LoadError
 from convtwin.backends.torch.files.unpickling import Foreign, unpickle_archive, weights_of
 
-_DECLARED = r"^class {}\(Module\):\n  __parameters__ = (.*)\n  __buffers__ = (.*)"
+_DECLARED = r"^class {}\(Module\):\n  __parameters__ = .*(\n  __buffers__ = .*)?"
 
 
 def state_dict(path: Path) -> dict[str, Any]:
@@ -19,17 +19,18 @@ def state_dict(path: Path) -> dict[str, Any]:
         entries = {name.partition("/")[2]: name for name in archive.namelist()}
 
         @functools.cache
-        def declared(module: str, name: str) -> list[str] | None:
-            """A class's parameters and buffers. The oldest archives do not list them."""
+        def declaration(module: str, name: str) -> re.Match[str] | None:
+            """None for a class that is no module."""
             entry = entries.get(f"code/{module.replace('.', '/')}.py")
             code = archive.read(entry).decode() if entry else ""
-            found = re.search(_DECLARED.format(re.escape(name)), code, re.MULTILINE)
-            return re.findall('"(.*?)"', found[0]) if found else None
+            return re.search(_DECLARED.format(re.escape(name)), code, re.MULTILINE)
 
         def parts(module: Foreign) -> tuple[dict[str, Any], dict[str, Any]]:
-            state = module.state if isinstance(module.state, dict) else {}
-            names = declared(*module.origin)
-            own = {n: x for n, x in state.items() if names is None or n in names}
+            found = declaration(*module.origin)
+            state = module.state if found and isinstance(module.state, dict) else {}
+            # The oldest archives do not list their buffers.
+            names = re.findall('"(.*?)"', found[0]) if found and found[1] else state
+            own = {n: x for n, x in state.items() if n in names}
             children = {n: x for n, x in state.items() if isinstance(x, Foreign)}
             return {n: x for n, x in own.items() if torch.is_tensor(x)}, children
 

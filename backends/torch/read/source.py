@@ -27,7 +27,7 @@ from convtwin.layouts.graph.trace import Keep, Trace
 
 class TorchSource:
     framework = "PyTorch"
-    may_see_batch_size = True
+    may_see_sizes = True
 
     def __init__(self, module: nn.Module, example: Any) -> None:
         """`example` holds NumPy arrays, and may hold other arguments, which stay as they are."""

@@ -45,10 +45,17 @@ def _following(operation: Callable[[Any, Any], Any], reflected: bool = False) ->
         with np.errstate(all="ignore"):
             scaled = in_order(self.scaled, getattr(other, "scaled", other))
         if type(result) is not bool:
-            return (_Int if type(result) is int else _Float).of(result, scaled, self.ratios)
+            return self.becoming(result, scaled)
         turned = _SCALES[scaled != result]
         self.ratios.update([*turned[turned < 1][-1:], *turned[turned > 1][:1]])
         return result
+
+    return apply
+
+
+def _unary(name: str, on_arrays: Callable[..., Any]) -> Any:
+    def apply(self: _Scaled, *digits: int) -> Any:
+        return self.becoming(getattr(_plain(self), name)(*digits), on_arrays(self.scaled, *digits))
 
     return apply
 
@@ -69,10 +76,15 @@ class _Scaled:
         made.scaled, made.ratios = scaled, ratios
         return made
 
+    def becoming(self, number: float, scaled: np.ndarray) -> Any:
+        return (_Int if type(number) is int else _Float).of(number, scaled, self.ratios)
+
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow"):
     setattr(_Scaled, f"__{_name}__", _following(getattr(operator, _name)))
     setattr(_Scaled, f"__r{_name}__", _following(getattr(operator, _name), reflected=True))
+for _name in ("ceil", "floor", "round", "trunc", "abs", "neg"):
+    setattr(_Scaled, f"__{_name}__", _unary(f"__{_name}__", getattr(np, _name, np.negative)))
 for _name in ("lt", "le", "gt", "ge"):
     setattr(_Scaled, f"__{_name}__", _following(getattr(operator, _name)))
 

@@ -3,6 +3,7 @@
 import copy
 import dis
 import functools
+import inspect
 import re
 from collections.abc import Callable, Set
 from contextlib import suppress
@@ -67,13 +68,14 @@ def _branches_on_training(kind: type) -> bool:
         return False
     own = (base for base in kind.__mro__ if not base.__module__.startswith("torch."))
     methods = (item for base in own for name, item in vars(base).items() if name != "train")
-    return any(_tests_the_flag(m.__code__) for m in methods if hasattr(m, "__code__"))
+    functions = map(inspect.unwrap, filter(inspect.isfunction, methods))
+    return any(_tests_the_flag(f.__code__) for f in functions if hasattr(f, "__code__"))
 
 
 @functools.lru_cache(256)
 def _tests_the_flag(code: Any) -> bool:
     return "training" in code.co_names and any(
-        load.argval == "training" and re.search("JUMP.*_IF|NOT|TO_BOOL", then.opname)
+        load.argval == "training" and re.search("JUMP.*_IF|NOT|TO_BOOL|COPY", then.opname)
         for load, then in pairwise(dis.get_instructions(code))
     )
 

@@ -24,6 +24,7 @@ def at_inference(root: nn.Module, but: Container[type] = ()) -> Iterator[None]:
     with ExitStack() as stack:
         for module in root.modules():
             stack.enter_context(_attributes_restored(module))
+        for module in root.modules():  # only now: a compiled module sets its child's flag too
             # Not `eval()`: a module may override it to change its weights.
             module.training = type(module) in but
         tensors, parameters = tensors_of(root), set(root.parameters())

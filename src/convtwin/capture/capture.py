@@ -40,7 +40,7 @@ def capture(
     if first.graph.escapes:
         return Capture(source, simplify(first.graph), [first], None)
 
-    alone = None if source.may_see_batch_size else first_sample(first)
+    alone = None if source.may_see_sizes else first_sample(first)
     alone = alone or _first_that_runs(source, [probes.first_samples(example, 1)])
     batch = len(first.inputs[0])
     if alone and batch > 1 and first_difference(first.graph, alone.graph) is None:
@@ -75,7 +75,7 @@ def capture(
 
 def _first_trace(source: Source, example: probes.Inputs, keep_tensors: bool) -> Trace:
     pair = probes.like(example, probes.at_batch(example, 2))
-    if not source.may_see_batch_size:  # the example may get no run of its own
+    if not source.may_see_sizes:  # the example may get no run of its own
         pair = probes.led_by(example, pair)
     try:
         return source.trace(pair, keep_tensors)
@@ -127,7 +127,12 @@ def _at_other_sizes(
         axes = [[i for i in free if x.shape[i] != shape[i]] for free, shape, x in moved]
     if any(axes):
         traces += run(probes.odd_sizes(shapes, axes))
-        traces += run(probes.across_thresholds(shapes, axes, source.size_thresholds(base.inputs)))
+    if any(axes) and source.may_see_sizes:
+        ratios = source.size_thresholds(base.inputs)
+        if ratios and traces:  # those of a fixed size, such as the channels, are the same there
+            ratios -= source.size_thresholds(traces[0].inputs)
+        traces += run(probes.across_thresholds(shapes, axes, ratios))
+        traces += run(probes.long_sizes(shapes, axes))
     if dynamic and not traces:
         why = "runs at one input size only, so dynamic=True has nothing to free. Leave it out"
         raise UnsupportedError(graph.name, [Problem(Site(), "The model", why)])

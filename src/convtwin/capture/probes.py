@@ -89,9 +89,21 @@ def odd_sizes(shapes: Shapes, axes: Axes) -> Iterator[list[Shapes]]:
     def nudged(step: int) -> Shapes:
         return _resized(shapes, axes, lambda n, place: max(n + step * (place + 1), 1))
 
-    # The far sizes are wider than tall, so the last of these is taller than wide.
-    for sign, order in ((1, axes), (-1, [free[::-1] for free in axes])):
-        yield [*(_near_multiple(shapes, order, sign * n) for n in (1, 2, 4, 8)), nudged(sign)]
+    for sign in (1, -1):
+        yield [*(_near_multiple(shapes, axes, sign * n) for n in (1, 2, 4, 8)), nudged(sign)]
+
+
+def long_sizes(shapes: Shapes, axes: Axes) -> Iterator[list[Shapes]]:
+    """Such lists of a tall image and of a wide one, for code that looks at the aspect ratio."""
+    unit, count = _unit(shapes, axes), max(map(len, axes))
+    largest = max(shape[i] for shape, free in zip(shapes, axes, strict=True) for i in free)
+    short = unit * (1 if largest < 2 * unit else 2)
+
+    def stretched(along: int) -> Shapes:
+        return _resized(shapes, axes, lambda _, place: short * (4 if place == along else 1))
+
+    for place in (0, count - 1) if count > 1 else ():
+        yield [stretched(place)]
 
 
 def across_thresholds(
