@@ -47,7 +47,9 @@ def check(actual: Any, expected: Any) -> None:
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     def line(cells: Iterable[Any]) -> None:
-        texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+        texts = (
+            f"{float(f'{cell:.3g}'):g}" if isinstance(cell, float) else str(cell) for cell in cells
+        )
         print("|", " | ".join(texts), "|", flush=True)
 
     print(f"\n### {title}\n")

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -28,7 +29,7 @@ from convtwin.training.twins import build_twins
 
 TARGET = 0.99
 BASELINE_EPOCHS = 20  # at most
-SEED = 0
+SEEDS = (0, 1, 2)  # the usual script hovers around 99%, so its time is much a matter of luck
 
 type Progress = Iterator[tuple[float, float]]  # each epoch's seconds of training and test accuracy
 
@@ -42,29 +43,39 @@ def training() -> None:
                 (raw := root / "MNIST" / "raw").mkdir(parents=True, exist_ok=True)
                 extract_archive(archive, raw)
         datasets.MNIST(root, download=True)
-        runs = {
-            "Adam at 0.001, batch 64, `DataLoader`": _to_target(_usual_script(root)),
-            "`convtwin train mnist`, PyTorch": _to_target(_defaults(root, "torch")),
-            "`convtwin train mnist`, Keras": _to_target(_defaults(root, "keras")),
-        }
-    baseline = next(iter(runs.values()))[-1]
-    rows = ([name, *run, baseline / run[-1]] for name, run in runs.items())
-    table("Time to 99% on MNIST", ("Run", "Epochs", "Accuracy", "Seconds", "Times as fast"), rows)
+        header = ("Seed", "Usual script", "PyTorch", "Times as fast", "Keras", "Times as fast")
+        table("Time to 99% on MNIST (seconds, epochs, accuracy)", header, _rows(root))
 
 
-def _to_target(progress: Progress) -> tuple[int, str, float]:
-    """The epochs, the accuracy, and the seconds, which are infinite if it is never reached."""
+def _rows(root: Path) -> Iterator[list[Any]]:
+    gains = []
+    for seed in SEEDS:
+        usual = _to_target(_usual_script(root, seed))
+        ours = [_to_target(_defaults(root, name, seed)) for name in ("torch", "keras")]
+        gains.append([usual[0] / run[0] for run in ours])
+        cells = [
+            f"{seconds:.0f}, {epochs}, {reached:.2%}" for seconds, epochs, reached in (usual, *ours)
+        ]
+        yield [seed, cells[0], cells[1], gains[-1][0], cells[2], gains[-1][1]]
+    in_torch, in_keras = (
+        math.prod(column) ** (1 / len(SEEDS)) for column in zip(*gains, strict=True)
+    )
+    yield ["Geometric mean", "", "", in_torch, "", in_keras]
+
+
+def _to_target(progress: Progress) -> tuple[float, int, float]:
+    """The seconds, which are infinite if it is never reached, the epochs and the accuracy."""
     total = 0.0
     for epoch, (seconds, reached) in enumerate(progress, 1):
         total += seconds
         if reached >= TARGET:
-            return epoch, f"{reached:.2%}", total
-    return epoch, f"{reached:.2%}", math.inf
+            return total, epoch, reached
+    return math.inf, epoch, reached
 
 
-def _defaults(root: Path, framework: Framework) -> Progress:
+def _defaults(root: Path, framework: Framework, seed: int) -> Progress:
     lap = _stopwatch()
-    settings = Settings("mnist", [framework], seed=SEED)
+    settings = Settings("mnist", [framework], seed=seed)
     training, test = load(MNIST, root)
     (twin,) = build_twins(settings)
     setup = lap()
@@ -73,11 +84,11 @@ def _defaults(root: Path, framework: Framework) -> Progress:
         setup = 0
 
 
-def _usual_script(root: Path) -> Progress:
+def _usual_script(root: Path, seed: int) -> Progress:
     """Adam at 0.001, batches of 64, and a DataLoader that transforms one image at a time."""
     _, test = load(MNIST, root)
     lap = _stopwatch()
-    torch.manual_seed(SEED)
+    torch.manual_seed(seed)
     steps = [transforms.ToTensor(), transforms.Normalize(MNIST.mean, MNIST.deviation)]
     images = datasets.MNIST(root, transform=transforms.Compose(steps))
     loader = DataLoader(images, batch_size=64, shuffle=True)
