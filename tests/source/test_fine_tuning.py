@@ -187,3 +187,16 @@ def test_training_code_does_not_reach_the_source():
     assert_same_output(module, convtwin.to_keras(module, X), X)
     assert same_bits(weights_of(module), before)
     assert all(p.requires_grad for p in module.parameters()) and not module.seen
+
+
+def test_activations_work_in_place_only_where_training_allows_it():
+    def steps(x):
+        shared = layers.Conv2D(3, 1)(layers.ReLU(name="on_input")(x))
+        y = layers.ReLU(name="alone")(layers.Conv2D(3, 1)(shared))
+        y = layers.LeakyReLU(0.1, name="on_shared")(shared) + y
+        return keras.ops.leaky_relu(layers.Conv2D(3, 1)(y), -0.5)
+
+    port = convtwin.to_torch(functional(X.shape[1:], steps)).train()
+    assert [name for name, m in port.named_modules() if getattr(m, "inplace", False)] == ["alone"]
+    port(torch.from_numpy(X)).sum().backward()
+    assert all(weight.grad.any() for weight in port.parameters())

@@ -61,9 +61,13 @@ def _elementwise(w: TorchWriter, op: ops.Elementwise, *operands: Value) -> Any:
         return _prelu(w, *operands)
     if name == "not_equal" and operands[0] is operands[1]:
         return Call("torch.isnan", w.tensor(x))
-    if name in _IN_PLACE and w.may_overwrite(x):
+    # With a negative slope, the gradient needs the input.
+    if name in _IN_PLACE and w.may_overwrite(x) and min(op.parameters, default=0) >= 0:
+        if w.is_alone:
+            return Call(w.module(_ACTIVATIONS[name], *parameters, inplace=True), w.tensor(x))
         return Call(f"F.{functional_name(name)}", w.tensor(x), *parameters, inplace=True)
-    if name == "add" and any(map(w.may_overwrite, operands)):
+    # Not in training: under autocast, a sum in place would keep the narrower dtype.
+    if name == "add" and w.for_inference and any(map(w.may_overwrite, operands)):
         first, second = sorted(operands, key=w.may_overwrite, reverse=True)
         return Form("{}.add_({})", w.tensor(first), w.operand(second))
     if name in _ACTIVATIONS and w.is_alone:

@@ -20,17 +20,16 @@ class TorchWriter(Writer):
 
     def __init__(self, graph: Graph, for_inference: bool) -> None:
         super().__init__(graph)
-        self._for_inference = for_inference
+        self.for_inference = for_inference
 
     def may_overwrite(self, x: Value) -> bool:
-        """Whether the node can work in place: `x` is new memory that nothing else reads."""
+        """Whether the node can work in place: `x` is new memory that no step or gradient reads."""
         maker = self.graph.producer.get(x)
         op = maker and maker.op
-        is_new = isinstance(op, ops.Conv | ops.Linear | ops.BatchNorm) or op == ops.Elementwise(
-            "add"
-        )
+        is_sum = op == ops.Elementwise("add")
+        is_new = is_sum or isinstance(op, ops.Conv | ops.Linear | ops.BatchNorm)
         alone = self.graph.use_count(x) == 1 and x.live and x.shape == self.y.shape
-        return self._for_inference and is_new and alone
+        return is_new and alone
 
     def module(
         self,
