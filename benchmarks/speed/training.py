@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import torch
@@ -57,9 +58,7 @@ def _rows(root: Path) -> Iterator[list[Any]]:
             f"{seconds:.0f}, {epochs}, {reached:.2%}" for seconds, epochs, reached in (usual, *ours)
         ]
         yield [seed, cells[0], cells[1], gains[-1][0], cells[2], gains[-1][1]]
-    in_torch, in_keras = (
-        math.prod(column) ** (1 / len(SEEDS)) for column in zip(*gains, strict=True)
-    )
+    in_torch, in_keras = map(geometric_mean, zip(*gains, strict=True))
     yield ["Geometric mean", "", "", in_torch, "", in_keras]
 
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 from convtwin.backends.keras.files import private
 from convtwin.backends.keras.files.old_values import decoded
 from convtwin.backends.keras.files.screening import entries
-from convtwin.backends.saved import LoadError
+from convtwin.backends.saved import INTO, LoadError
 
 _CODE_START = 26  # in a marshalled function: after five counts, two type bytes and a length
 # A function is saved without its globals, so it gets the usual ones.
@@ -41,7 +41,7 @@ def _function(saved: Any) -> Any:
         raise LoadError(
             f"its Lambda holds bytecode of another Python than {sys.version.split()[0]}, "
             "which would crash this one.",
-            "Build the model in code, and take only the weights: convtwin.load(path, into=model).",
+            f"{INTO}.",
         )
     return private.func_load(tuple(saved), globs=dict(_GLOBALS))
 

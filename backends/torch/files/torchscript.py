@@ -30,9 +30,9 @@ def state_dict(path: Path) -> dict[str, Any]:
             state = module.state if found and isinstance(module.state, dict) else {}
             # The oldest archives do not list their buffers.
             names = re.findall('"(.*?)"', found[0]) if found and found[1] else state
-            own = {n: x for n, x in state.items() if n in names}
+            own = {n: x for n, x in state.items() if n in names and torch.is_tensor(x)}
             children = {n: x for n, x in state.items() if isinstance(x, Foreign)}
-            return {n: x for n, x in own.items() if torch.is_tensor(x)}, children
+            return own, children
 
         weights = weights_of(unpickle_archive(file), parts)
     if not weights:

@@ -96,8 +96,7 @@ def odd_sizes(shapes: Shapes, axes: Axes) -> Iterator[list[Shapes]]:
 def long_sizes(shapes: Shapes, axes: Axes) -> Iterator[list[Shapes]]:
     """Such lists of a tall image and of a wide one, for code that looks at the aspect ratio."""
     unit, count = _unit(shapes, axes), max(map(len, axes))
-    largest = max(shape[i] for shape, free in zip(shapes, axes, strict=True) for i in free)
-    short = unit * (1 if largest < 2 * unit else 2)
+    short = unit * (1 if _largest(shapes, axes) < 2 * unit else 2)
 
     def stretched(along: int) -> Shapes:
         return _resized(shapes, axes, lambda _, place: short * (4 if place == along else 1))
@@ -137,9 +136,12 @@ def _resized(shapes: Shapes, axes: Axes, rule: Callable[[int, int], int]) -> Sha
     ]
 
 
+def _largest(shapes: Shapes, axes: Axes) -> int:
+    return max(shape[axis] for shape, free in zip(shapes, axes, strict=True) for axis in free)
+
+
 def _unit(shapes: Shapes, axes: Axes) -> int:
-    sizes = [shape[axis] for shape, free in zip(shapes, axes, strict=True) for axis in free]
-    unit = 64 if max(sizes) >= 32 else 32
+    unit = 64 if _largest(shapes, axes) >= 32 else 32
     return unit // 2 if max(map(len, axes)) > 2 else unit  # a volume grows too fast
 
 
